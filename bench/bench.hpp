@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "builder/compile/nvrtc.hpp"
+#include "builder/generate/op_source.hpp"
+#include "support/json.hpp"
+
+// The measurements that bench/run.py asks for. Each runs in a process of its own.
+
+namespace opforge::internal {
+
+Json measure_adam();
+Json measure_launch(const Path& nvrtc, const Path& scale_op);
+/// From an existing context to the end of fused_adam's first launch.
+Json measure_first_launch();
+/// The same with NVRTC and the driver alone. It compiles and saves `cubin` if that does not exist.
+Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin);
+Json fill_cache(int entries);
+
+/// What the peers give NVRTC: the very source and options that opforge does, for device 0.
+NvrtcJob bare_job(const OpSource& op, const std::string& variant, const Path& nvrtc);
+
+inline double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+}  // namespace opforge::internal

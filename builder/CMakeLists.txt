@@ -1,0 +1,10 @@
+opforge_layer(builder opforge_cache deps::cuda)
+target_link_libraries(opforge_builder PRIVATE deps::nvrtc deps::toml)
+set_source_files_properties(probe/installation.cpp PROPERTIES
+  COMPILE_DEFINITIONS OPFORGE_BIN_TO_LIB="${bin_to_lib}")
+
+add_executable(opforge_helper helper/main.cpp)
+target_link_libraries(opforge_helper PRIVATE opforge_builder)
+set_target_properties(opforge_helper PROPERTIES
+  OUTPUT_NAME opforge-helper
+  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/opforge")

@@ -1,0 +1,57 @@
+#include "builder/compile/artifact.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "support/error.hpp"
+#include "support/fields.hpp"
+
+namespace opforge::internal {
+
+std::string encode_artifact(const Artifact& artifact) {
+  const nlohmann::json facts = {
+      {"target", artifact.target.name()},
+      {"symbol", artifact.symbol},
+      {"parameter_sizes", artifact.parameter_sizes},
+      {"max_threads", artifact.max_threads},
+      {"registers", artifact.registers},
+      {"stack_bytes", artifact.stack_bytes},
+      {"spill_bytes", artifact.spill_bytes},
+      {"request_key", artifact.request_key},
+      {"nvrtc_version", artifact.nvrtc_version.number()},
+      {"nvrtc_identity", artifact.nvrtc_identity},
+  };
+  return pack_fields({artifact_format, facts.dump(), artifact.image});
+}
+
+Artifact decode_artifact(std::string_view bytes) {
+  Strings fields = unpack_fields(bytes).value_or(Strings{});
+  if (fields.size() != 3 || fields[0] != artifact_format) {
+    fail(ErrorCode::io, "the artifact is not of format {}, which this opforge reads", artifact_format);
+  }
+  try {
+    const auto facts = nlohmann::json::parse(fields[1]);
+    const auto target = Target::from_name(facts.at("target").get<std::string>());
+    if (!target) {
+      fail(ErrorCode::io, "the artifact is for an unknown target");
+    }
+    return {.target = *target,
+            .image = std::move(fields[2]),
+            .symbol = facts.at("symbol"),
+            .parameter_sizes = facts.at("parameter_sizes"),
+            .max_threads = facts.at("max_threads"),
+            .registers = facts.at("registers"),
+            .stack_bytes = facts.at("stack_bytes"),
+            .spill_bytes = facts.at("spill_bytes"),
+            .request_key = facts.at("request_key"),
+            .nvrtc_version = CudaVersion::from_number(facts.at("nvrtc_version")),
+            .nvrtc_identity = facts.at("nvrtc_identity")};
+  } catch (const nlohmann::json::exception& error) {
+    fail(ErrorCode::io, "the artifact is malformed: {}", error.what());
+  }
+}
+
+bool driver_loads(const std::optional<CudaVersion>& driver, CudaVersion nvrtc, const Target& target) {
+  return !driver || (target.is_ptx() ? nvrtc <= *driver : nvrtc.major <= driver->major);
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "builder/probe/cuda_version.hpp"
+#include "builder/probe/target.hpp"
+
+// Stored as the payload of a blob. Format 1 is three fields (see `pack_fields`): the format's
+// version, the members below as a JSON object, and the image. Readers ignore unknown JSON keys.
+
+namespace opforge::internal {
+
+inline constexpr const char* artifact_format = "1";
+
+/// One compiled kernel, and what a launch must know of it.
+struct Artifact {
+  Target target;
+  /// A cubin, or PTX text.
+  std::string image;
+  /// The kernel's name in the image.
+  std::string symbol;
+  std::vector<std::uint32_t> parameter_sizes;
+  /// From `__launch_bounds__`; 0 if there is no bound.
+  int max_threads = 0;
+
+  /// ptxas's figures. They are 0 for PTX, which the driver assembles.
+  int registers = 0;
+  int stack_bytes = 0;
+  int spill_bytes = 0;
+
+  /// What it was made from, and by what.
+  std::string request_key;
+  CudaVersion nvrtc_version;
+  std::string nvrtc_identity;
+};
+
+std::string encode_artifact(const Artifact& artifact);
+
+/// Throws unless `bytes` is an artifact of a format that this release reads.
+Artifact decode_artifact(std::string_view bytes);
+
+/// Whether a driver loads what an NVRTC makes. A cubin needs the driver to be of NVRTC's major
+/// version or later; PTX needs it to be no older than NVRTC. An unknown driver loads anything.
+bool driver_loads(const std::optional<CudaVersion>& driver, CudaVersion nvrtc, const Target& target);
+
+}  // namespace opforge::internal

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "builder/compile/nvrtc.hpp"
+#include "builder/generate/request.hpp"
+#include "builder/probe/cuda_headers.hpp"
+#include "builder/probe/helper.hpp"
+#include "builder/probe/library_search.hpp"
+
+namespace opforge::internal {
+
+/// An NVRTC on this machine that works.
+struct NvrtcInstall {
+  LibraryFile file;
+  /// Its ELF build-id, which tells apart patch levels that report the same version.
+  std::string identity;
+  NvrtcAbilities abilities;
+};
+
+/// All that the machine decides about one compile.
+struct Toolchain {
+  NvrtcInstall nvrtc;
+  /// Present only for a request that includes headers other than its own.
+  std::optional<CudaHeaders> headers;
+  /// A hash of those of the CUDA headers that the request can reach.
+  Digest headers_digest;
+
+  [[nodiscard]] Digest key() const;
+};
+
+/// Runs NVRTC for one thread, in this process or in a helper that it keeps between compiles.
+class Compiler {
+ public:
+  enum class Isolation : std::uint8_t {
+    /// Everything runs in the helper. Processes scale over many cores, and threads in NVRTC do not.
+    always,
+    /// Built-in ops compile in this process, which is quicker for one kernel.
+    users_sources,
+  };
+
+  Compiler() = default;
+  explicit Compiler(Isolation isolation) : isolation_(isolation) {}
+
+  NvrtcAbilities describe(const Path& library);
+
+  /// Errors name the request, and the log in them names the files by their real paths.
+  Artifact compile(const Request& request, const Toolchain& toolchain, std::chrono::milliseconds limit);
+
+ private:
+  Isolation isolation_ = Isolation::always;
+  Helper helper_;
+};
+
+}  // namespace opforge::internal

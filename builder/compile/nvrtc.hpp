@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "builder/compile/artifact.hpp"
+#include "support/file.hpp"
+
+// The calls into NVRTC itself. They run in whichever process makes them; see Compiler.
+
+namespace opforge::internal {
+
+/// What an NVRTC says of itself.
+struct NvrtcAbilities {
+  CudaVersion version;
+  /// In ascending order.
+  std::vector<int> sms;
+
+  [[nodiscard]] bool builds(const Target& target) const;
+
+  /// Numbers with spaces between: the version, then each architecture.
+  [[nodiscard]] std::string encode() const;
+  static NvrtcAbilities decode(std::string_view text);
+};
+
+/// One call of NVRTC.
+struct NvrtcJob {
+  Path library;
+  Target target;
+  std::string source;
+  std::string entry;
+  Strings options;
+  std::map<std::string, std::string> headers;
+
+  [[nodiscard]] Strings encode() const;
+  static NvrtcJob decode(const Strings& fields);
+};
+
+/// Loads the library. Throws `no_compiler` if it cannot be used.
+NvrtcAbilities ask_nvrtc(const Path& library);
+
+/// Throws `compile_failed` with NVRTC's log if the source is at fault.
+Artifact run_nvrtc(const NvrtcJob& job);
+
+}  // namespace opforge::internal

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "builder/compile/resolver.hpp"
+#include "builder/compile/target_selection.hpp"
+#include "builder/generate/catalog.hpp"
+
+namespace opforge::internal {
+
+struct PrebuildOptions {
+  /// Every built-in op that its DS_BUILD_<OP> does not switch off.
+  bool all = false;
+  /// Names of built-in ops, and paths of users' ops.
+  Strings ops;
+  std::string arch;
+  Paths include_folders;
+  Strings defines;
+  /// 0 means MAX_JOBS, else every CPU.
+  int jobs = 0;
+  /// The bundle to write. It is written only if the whole prebuild succeeds.
+  std::optional<Path> output;
+  /// Called before the first variant and after each, by one thread at a time.
+  std::function<void(std::size_t done, std::size_t total)> on_progress;
+};
+
+struct PrebuildResult {
+  struct Skip {
+    std::string op;
+    std::string target;
+    std::string reason;
+  };
+
+  std::size_t compiled = 0;
+  std::size_t cached = 0;
+  std::size_t failed = 0;
+  /// The targets that something was built for.
+  Targets targets;
+  std::vector<Skip> skipped;
+  /// Why the prebuild does not count as done. Empty if it does.
+  Strings errors;
+};
+
+/// Builds every variant of the ops for every target. It needs no GPU, and does not start CUDA in
+/// this process. It may be killed at any point: each finished variant is already safe in the cache.
+PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options);
+
+}  // namespace opforge::internal

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "builder/probe/target.hpp"
+
+namespace opforge::internal {
+
+struct TargetSelection {
+  Targets targets;
+  /// `--arch`, the name of a variable, or `the visible GPUs`.
+  std::string origin;
+  /// The list came from the environment, often a container's that names every GPU ever made. A
+  /// target in it that cannot be built is then no failure.
+  bool inherited = false;
+};
+
+/// The targets of a prebuild: `arch_flag`, else OPFORGE_ARCH_LIST, else TORCH_CUDA_ARCH_LIST, else
+/// the visible GPUs. Throws if that leaves none.
+TargetSelection select_targets(std::string_view arch_flag);
+
+}  // namespace opforge::internal

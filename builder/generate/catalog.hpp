@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "builder/generate/op_source.hpp"
+
+namespace opforge::internal {
+
+class Session;
+
+/// What the builder needs to know of an op that ships with the library.
+struct BuiltinOp {
+  /// Its folder among the embedded files is `ops/<name>`.
+  std::string_view name;
+  /// DeepSpeed's switch for prebuilding it.
+  const char* build_variable;
+  /// Runs the op on a GPU against a reference. Throws `wrong_result` if they disagree.
+  void (*self_check)(Session& session, int device);
+};
+
+/// The built-in ops. The builder names none itself: it is handed this.
+struct Catalog {
+  std::span<const BuiltinOp> ops;
+  std::span<const EmbeddedFile> files;
+
+  /// Opens a built-in op by name, or a user's by the path of its folder or its op.toml. Include
+  /// folders and defines apply to users' ops alone, so a built-in op's variants stay a finite set.
+  [[nodiscard]] std::shared_ptr<const OpSource> open(const std::string& name_or_path,
+                                                     const Paths& include_folders = {},
+                                                     const Strings& defines = {}) const;
+  [[nodiscard]] bool contains(std::string_view name) const;
+};
+
+}  // namespace opforge::internal

@@ -1,0 +1,153 @@
+#include "builder/generate/op_source.hpp"
+
+#include <algorithm>
+
+#include "builder/generate/options.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+void add_variants(const KernelSpec& spec, std::size_t kernel, std::vector<Variant>& all) {
+  std::vector<Variant> partial = {{.name = "", .entry = spec.entry, .kernel = kernel}};
+  for (const Axis& axis : spec.axes) {
+    std::vector<Variant> longer;
+    for (const Variant& base : partial) {
+      for (const AxisValue& value : axis.values) {
+        longer.push_back({.name = base.name.empty() ? value.label : base.name + ", " + value.label,
+                          .entry = replace_all(base.entry, "{" + axis.name + "}", value.code),
+                          .kernel = kernel});
+      }
+    }
+    partial = std::move(longer);
+  }
+  for (Variant& variant : partial) {
+    variant.name = spec.axes.empty() ? spec.name : formatted("{}<{}>", spec.name, variant.name);
+    all.push_back(std::move(variant));
+  }
+}
+
+std::string without_spaces(std::string_view text) {
+  return join(split(text, whitespace), "");
+}
+
+// A change to this text changes every request's key, and users' bundles would then miss.
+std::string generated_source(const Request& request) {
+  std::string source = formatted("// {}\n#define OPFORGE_SM {}\n", request.description(), request.target.sm);
+  const Features features = request.target.features();
+  for (const FeatureInfo& info : all_features) {
+    source += formatted("#define {} {:d}\n", info.macro, features.contains(info.feature));
+  }
+  return source + formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype(&{});\n",
+                            request.headers->root, entry_file_name, request.entry);
+}
+
+}  // namespace
+
+OpSource::OpSource(IncludeSearch search, bool builtin)
+    : manifest_path_(search.home / "op.toml"),
+      builtin_(builtin),
+      manifest_(parse_manifest(search.tree.read(manifest_path_, largest_manifest), manifest_path_)),
+      options_(manifest_.options) {
+  search.defines.insert(search.defines.begin(), manifest_.defines.begin(), manifest_.defines.end());
+  search.defines = canonical_defines(search.defines);
+  for (const auto& define : search.defines) {
+    options_.push_back("-D" + define);
+  }
+  std::map<std::string, std::shared_ptr<const SourceSet>> by_file;
+  for (const KernelSpec& spec : manifest_.kernels) {
+    auto& sources = by_file[spec.source];
+    try {
+      if (!sources) {
+        sources = std::make_shared<const SourceSet>(collect_sources(spec.source, search));
+      }
+    } catch (const Error& error) {
+      fail(error.code(), "{}:{}: {}", manifest_path_.native(), spec.source_line, error.what());
+    }
+    add_variants(spec, sources_.size(), variants_);
+    sources_.push_back(sources);
+  }
+}
+
+const Variant& OpSource::variant(std::string_view name) const {
+  const std::string wanted = without_spaces(name);
+  const auto found = std::ranges::find(variants_, wanted, [](const Variant& variant) {
+    return without_spaces(variant.name);
+  });
+  if (found != variants_.end()) {
+    return *found;
+  }
+  Strings kernels;
+  for (const KernelSpec& spec : manifest_.kernels) {
+    Strings axes;
+    for (const Axis& axis : spec.axes) {
+      Strings labels;
+      std::ranges::transform(axis.values, std::back_inserter(labels), &AxisValue::label);
+      axes.push_back(join(labels, "|"));
+    }
+    kernels.push_back(axes.empty() ? spec.name : formatted("{}<{}>", spec.name, join(axes, ", ")));
+  }
+  fail(ErrorCode::invalid_argument, "{} has no kernel {}. It has {}.", manifest_.name, quote(name),
+       join(kernels, " and "));
+}
+
+std::optional<std::string> OpSource::obstacle(const Target& target) const {
+  const Features present = target.features();
+  for (const FeatureInfo& info : all_features) {
+    if (manifest_.required.contains(info.feature) && !present.contains(info.feature)) {
+      return formatted("it requires {}, which {} lacks. Use a GPU of compute capability {}{}.",
+                       info.name, target.name(), capability_text(info.first_sm),
+                       info.arch_specific ? "" : " or later");
+    }
+  }
+  return std::nullopt;
+}
+
+Target OpSource::preferred(const Target& listed) const {
+  const Target specific{.sm = listed.sm, .scope = Target::Scope::arch};
+  return !listed.is_ptx() && code_path(specific) != code_path(listed) ? specific : listed;
+}
+
+TargetChoices OpSource::choices(int sm) const {
+  const Target first = preferred({.sm = sm});
+  Targets runnable = runnable_targets(sm);
+  std::ranges::stable_partition(runnable, [&](const Target& target) { return target == first; });
+  TargetChoices choices;
+  for (const Target& target : runnable) {
+    if (!obstacle(target)) {
+      const bool as_good = !target.is_ptx() && code_path(target) == code_path(first);
+      (as_good ? choices.best : choices.fallback).push_back(target);
+    }
+  }
+  return choices;
+}
+
+Request OpSource::request(const Variant& variant, const Target& target) const {
+  Request request{.op = name(),
+                  .variant = variant.name,
+                  .target = target,
+                  .entry = variant.entry,
+                  .options = options_,
+                  .headers = sources_[variant.kernel],
+                  .entry_origin = formatted("{}({})", manifest_path_.native(),
+                                            manifest_.kernels[variant.kernel].entry_line),
+                  .from_user = !builtin_};
+  request.source = generated_source(request);
+  return request;
+}
+
+Digest OpSource::identity(const Variant& variant) const {
+  return Digest::of_fields({request(variant, {}).key().hex(),
+                            join(feature_names(manifest_.required), " "),
+                            join(feature_names(manifest_.used), " ")});
+}
+
+Features OpSource::code_path(const Target& target) const {
+  Features path = target.features();
+  std::erase_if(path, [&](Feature feature) {
+    return !manifest_.required.contains(feature) && !manifest_.used.contains(feature);
+  });
+  return path;
+}
+
+}  // namespace opforge::internal

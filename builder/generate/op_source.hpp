@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "builder/generate/manifest.hpp"
+#include "builder/generate/request.hpp"
+
+namespace opforge::internal {
+
+/// One choice on each of a kernel's axes.
+struct Variant {
+  /// `step<bf16>`, or the kernel's name alone where it has no axes.
+  std::string name;
+  std::string entry;
+  std::size_t kernel = 0;
+};
+
+/// What a GPU can run an op as. Each list has its best target first.
+struct TargetChoices {
+  /// Cubins that have the op's fastest code path for this GPU.
+  Targets best;
+  /// PTX, and cubins with a slower path.
+  Targets fallback;
+};
+
+/// An op's manifest and sources, read once. It turns a variant and a target into a request.
+class OpSource {
+ public:
+  /// Reads `search.home / "op.toml"`. The search's defines override the manifest's.
+  OpSource(IncludeSearch search, bool builtin);
+
+  [[nodiscard]] const std::string& name() const { return manifest_.name; }
+  [[nodiscard]] bool is_builtin() const { return builtin_; }
+  /// Every variant. The first is the op's representative.
+  [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
+  /// Spaces in `name` do not matter. Throws if there is no such variant.
+  [[nodiscard]] const Variant& variant(std::string_view name) const;
+
+  /// Why the op cannot be built for `target`, if it cannot.
+  [[nodiscard]] std::optional<std::string> obstacle(const Target& target) const;
+  /// The target to build when a list says `listed`: `sm_90a` for 9.0 if the op has a Hopper path.
+  [[nodiscard]] Target preferred(const Target& listed) const;
+  [[nodiscard]] TargetChoices choices(int sm) const;
+
+  [[nodiscard]] Request request(const Variant& variant, const Target& target) const;
+  /// Equal for two variants only if they give the same code on every GPU.
+  [[nodiscard]] Digest identity(const Variant& variant) const;
+
+ private:
+  /// Those of the target's features that decide which code the op compiles to.
+  [[nodiscard]] Features code_path(const Target& target) const;
+
+  Path manifest_path_;
+  bool builtin_;
+  Manifest manifest_;
+  Strings options_;
+  /// By kernel.
+  std::vector<std::shared_ptr<const SourceSet>> sources_;
+  std::vector<Variant> variants_;
+};
+
+/// The name that generated source gives its one line from the manifest.
+inline constexpr const char* entry_file_name = "op.toml entry";
+
+}  // namespace opforge::internal

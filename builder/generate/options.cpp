@@ -1,0 +1,78 @@
+#include "builder/generate/options.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+constexpr std::size_t longest_define = 4096;
+
+/// Those that end in `=` take a value.
+constexpr std::array<std::string_view, 15> allowed_options = {
+    "--device-as-default-execution-space",
+    "--device-debug",
+    "--device-int128",
+    "--diag-error=",
+    "--diag-suppress=",
+    "--extra-device-vectorization",
+    "--fmad=",
+    "--ftz=",
+    "--generate-line-info",
+    "--maxrregcount=",
+    "--minimal",
+    "--prec-div=",
+    "--prec-sqrt=",
+    "--std=",
+    "--use_fast_math",
+};
+
+bool is_plain_value(std::string_view value) {
+  return !value.empty() && std::ranges::all_of(value, [](char character) {
+    return is_identifier_character(character) || character == '+' || character == ',';
+  });
+}
+
+}  // namespace
+
+bool is_allowed_option(std::string_view option) {
+  return std::ranges::any_of(allowed_options, [&](std::string_view allowed) {
+    if (!allowed.ends_with('=')) {
+      return option == allowed;
+    }
+    return option.starts_with(allowed) && is_plain_value(option.substr(allowed.size()));
+  });
+}
+
+std::string allowed_options_text() {
+  return join(Strings(allowed_options.begin(), allowed_options.end()), " ");
+}
+
+std::string checked_define(std::string_view define) {
+  const auto equals = define.find('=');
+  const bool one_line = define.find_first_of(std::string_view("\n\r\0", 3)) == std::string::npos;
+  if (!is_identifier(define.substr(0, equals)) || !one_line || define.ends_with('\\') ||
+      define.size() > longest_define) {
+    fail(ErrorCode::invalid_argument,
+         "{} is not a define. Write NAME or NAME=VALUE, on one line of at most {} characters.",
+         quote(define), longest_define);
+  }
+  return equals == std::string_view::npos ? formatted("{}=1", define) : std::string(define);
+}
+
+Strings canonical_defines(const Strings& defines) {
+  std::map<std::string, std::string> by_name;
+  for (const auto& define : defines) {
+    by_name[define.substr(0, define.find('='))] = checked_define(define);
+  }
+  Strings canonical;
+  for (auto& [name, define] : by_name) {
+    canonical.push_back(std::move(define));
+  }
+  return canonical;
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,147 @@
+#include "builder/generate/source_set.hpp"
+
+#include <algorithm>
+#include <deque>
+
+#include "builder/generate/include_scanner.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+/// Follows includes breadth first, so that no depth of nesting can exhaust the stack.
+class Collector {
+ public:
+  explicit Collector(const IncludeSearch& search) : search_(search) {}
+
+  /// The name of the file that `spelling` leads to, which is then collected too.
+  std::optional<std::string> reach(std::string_view spelling, const std::optional<Path>& beside) {
+    auto path = beside ? search_.tree.locate(*beside / spelling) : std::nullopt;
+    for (const Path& folder : search_.include_folders) {
+      if (!path) {
+        path = search_.tree.locate(folder / spelling);
+      }
+    }
+    return path ? std::optional(name_of(*path)) : std::nullopt;
+  }
+
+  SourceSet finish() {
+    for (const auto& define : search_.defines) {
+      const std::string line = "#define X " + define.substr(define.find('=') + 1);
+      for (const HeaderName& header : scan_includes(line).names) {
+        macro_values_.emplace_back(header.name, search_.home);
+      }
+    }
+    while (!unread_.empty() || (computed_ && !macro_values_.empty())) {
+      if (!unread_.empty()) {
+        read(unread_.front());
+        unread_.pop_front();
+      } else {
+        const auto [spelling, beside] = macro_values_.front();
+        macro_values_.pop_front();
+        add_alias(spelling, beside);
+      }
+    }
+    Strings fields;
+    for (const auto& [name, text] : set_.files) {
+      fields.push_back(name);
+      fields.push_back(text);
+    }
+    set_.digest = Digest::of_fields(fields);
+    return std::move(set_);
+  }
+
+ private:
+  std::string name_of(const Path& path) {
+    const auto [entry, is_new] = names_.try_emplace(path.native());
+    if (!is_new) {
+      return entry->second;
+    }
+    if (names_.size() > most_source_files) {
+      fail(ErrorCode::invalid_op, "cannot read {}: a source may reach at most {} files",
+           path.native(), most_source_files);
+    }
+    const std::string home = (search_.home / "").native();
+    const bool at_home = !search_.home.empty() && path.native().starts_with(home);
+    std::string base = at_home ? "op/" + path.native().substr(home.size())
+                               : "include/" + path.filename().native();
+    // The name is put between quotes in an #include line.
+    std::ranges::replace_if(base, [](char c) { return c == '"' || c == '\\' || c == '\n'; }, '_');
+    std::string name = base;
+    for (int copy = 2; !set_.paths.emplace(name, path).second; ++copy) {
+      name = formatted("{}/{}", copy, base);
+    }
+    unread_.push_back(name);
+    return entry->second = name;
+  }
+
+  /// For a name that cannot be rewritten where it stands: a file of that name includes the real one.
+  void add_alias(const std::string& spelling, const std::optional<Path>& beside) {
+    const auto name = reach(spelling, beside);
+    if (!name) {
+      set_.external.insert(spelling);
+    } else if (*name != spelling) {
+      set_.files.emplace(spelling, formatted("#include \"{}\"\n", *name));
+    }
+  }
+
+  void read(const std::string& name) {
+    const Path path = set_.paths.at(name);
+    const std::string text = search_.tree.read(path);
+    bytes_ += text.size();
+    if (bytes_ > most_source_bytes) {
+      fail(ErrorCode::invalid_op, "cannot read {}: a source and its headers may total at most {}",
+           path.native(), format_size(most_source_bytes));
+    }
+    const IncludeScan scan = scan_includes(text);
+    computed_ |= scan.computed;
+    std::string rewritten;
+    const char* copied = text.data();
+    for (const HeaderName& header : scan.names) {
+      const auto beside = header.quoted ? std::optional(path.parent_path()) : std::nullopt;
+      if (header.use == HeaderName::Use::defined) {
+        macro_values_.emplace_back(header.name, beside);
+      } else if (const auto target = reach(header.name, beside)) {
+        rewritten.append(copied, header.name.begin() - 1).append(formatted("\"{}\"", *target));
+        copied = header.name.end() + 1;
+      } else {
+        set_.external.emplace(header.name);
+      }
+    }
+    set_.files[name] = rewritten.append(copied, text.data() + text.size());
+  }
+
+  const IncludeSearch& search_;
+  SourceSet set_;
+  std::map<std::string, std::string> names_;
+  std::deque<std::string> unread_;
+  std::deque<std::pair<std::string, std::optional<Path>>> macro_values_;
+  bool computed_ = false;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace
+
+SourceSet collect_sources(const Path& root, const IncludeSearch& search) {
+  Collector collector(search);
+  const auto name = collector.reach(root.native(), search.home);
+  if (!name) {
+    fail(ErrorCode::invalid_op, "there is no file {}", (search.home / root).native());
+  }
+  SourceSet set = collector.finish();
+  set.root = *name;
+  return set;
+}
+
+Digest digest_of_headers(const std::set<std::string>& names, const Paths& folders) {
+  const IncludeSearch search{.include_folders = folders};
+  Collector collector(search);
+  Strings fields;
+  for (const auto& name : names) {
+    fields.push_back(collector.reach(name, std::nullopt).value_or(""));
+  }
+  fields.push_back(collector.finish().digest.hex());
+  return Digest::of_fields(fields);
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,44 @@
+// opforge-helper: see builder/probe/helper.hpp. It is not meant to be run by hand.
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "builder/compile/nvrtc.hpp"
+#include "builder/probe/devices.hpp"
+#include "builder/probe/helper.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+Strings answer(const std::string& command, const Strings& arguments) {
+  if (command == "gpus") {
+    return answer_list_gpus();
+  }
+  if (command == "describe") {
+    return {ask_nvrtc(arguments.at(0)).encode()};
+  }
+  if (command == "compile") {
+    return {encode_artifact(run_nvrtc(NvrtcJob::decode(arguments)))};
+  }
+  fail(ErrorCode::io, "opforge-helper has no command {}", quote(command));
+}
+
+}  // namespace
+}  // namespace opforge::internal
+
+int main() {
+  // It lives and dies with its caller, who also decides what Ctrl-C means.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGINT, SIG_IGN);
+  try {
+    opforge::internal::serve_questions(opforge::internal::answer);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "opforge-helper: %s\n", error.what());
+    return 1;
+  }
+  return 0;
+}

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "builder/probe/cuda_version.hpp"
+
+namespace opforge::internal {
+
+// Each is in the 12.0 driver under the name that cuda.h gives it in CUDA 12 and 13 alike.
+// clang-format off
+#define OPFORGE_DRIVER_FUNCTIONS(X)                       \
+  X(init, cuInit)                                         \
+  X(error_name, cuGetErrorName)                           \
+  X(error_string, cuGetErrorString)                       \
+  X(device_count, cuDeviceGetCount)                       \
+  X(device_name, cuDeviceGetName)                         \
+  X(device_attribute, cuDeviceGetAttribute)               \
+  X(device_memory, cuDeviceTotalMem)                      \
+  X(retain_primary_context, cuDevicePrimaryCtxRetain)     \
+  X(release_primary_context, cuDevicePrimaryCtxRelease)   \
+  X(push_context, cuCtxPushCurrent)                       \
+  X(pop_context, cuCtxPopCurrent)                         \
+  X(context_device, cuCtxGetDevice)                       \
+  X(synchronize_context, cuCtxSynchronize)                \
+  X(stream_context, cuStreamGetCtx)                       \
+  X(stream_is_capturing, cuStreamIsCapturing)             \
+  X(pointer_attributes, cuPointerGetAttributes)           \
+  X(load_library, cuLibraryLoadData)                      \
+  X(unload_library, cuLibraryUnload)                      \
+  X(library_kernel, cuLibraryGetKernel)                   \
+  X(kernel_function, cuKernelGetFunction)                 \
+  X(set_kernel_attribute, cuKernelSetAttribute)           \
+  X(launch, cuLaunchKernel)                               \
+  X(allocate, cuMemAlloc)                                 \
+  X(free, cuMemFree)                                      \
+  X(copy_to_device, cuMemcpyHtoD)                         \
+  X(copy_to_host, cuMemcpyDtoH)
+// clang-format on
+
+/// The CUDA driver, opened at run time. A device's handle is its ordinal.
+struct Driver {
+  CudaVersion version;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a declarator.
+#define OPFORGE_DECLARE(member, function) decltype(&(function)) member = nullptr;
+  OPFORGE_DRIVER_FUNCTIONS(OPFORGE_DECLARE)
+#undef OPFORGE_DECLARE
+
+  /// The driver's name for a result and its explanation.
+  [[nodiscard]] std::string describe(CUresult result) const;
+
+  /// Throws "cannot <action>: <the driver's reason>" unless `result` is success.
+  void check(CUresult result, std::string_view action) const {
+    if (result != CUDA_SUCCESS) [[unlikely]] {
+      fail_with(result, action);
+    }
+  }
+
+ private:
+  [[noreturn]] void fail_with(CUresult result, std::string_view action) const;
+};
+
+/// The driver, with CUDA started in this process. Throws `no_device` with a cause and a remedy.
+const Driver& driver();
+
+/// Whether this process has started CUDA, through opforge or not. Does not start it.
+bool cuda_is_started();
+
+/// The newest CUDA that the installed driver supports. Does not start CUDA.
+std::optional<CudaVersion> installed_driver_version();
+
+}  // namespace opforge::internal

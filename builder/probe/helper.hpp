@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+
+#include "support/channel.hpp"
+
+namespace opforge::internal {
+
+/// The caller's side of `opforge-helper`, which does what must not happen in the caller's process:
+/// starting CUDA just to list GPUs, and compiles that may crash or never end. The program starts on
+/// the first question and again after a failure. Use it only on the thread that made it, since the
+/// kernel ends the program with that thread.
+class Helper {
+ public:
+  /// An error that the helper throws is thrown here, with its code.
+  Strings ask(const std::string& command, Strings arguments, std::chrono::milliseconds limit);
+
+ private:
+  std::optional<ChildProcess> process_;
+};
+
+/// The helper's side: answers questions on standard input until it closes.
+void serve_questions(const std::function<Strings(const std::string&, const Strings&)>& answer);
+
+}  // namespace opforge::internal

@@ -1,0 +1,121 @@
+#include "builder/report/op_status.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+bool bundles_hold_all(const Resolver& resolver, const OpSource& op, const Targets& targets,
+                      const std::optional<CudaVersion>& driver) {
+  return !resolver.bundles().empty() && std::ranges::all_of(op.variants(), [&](const Variant& variant) {
+    return std::ranges::any_of(targets, [&](const Target& target) {
+      return resolver.from_bundles(op.request(variant, target), driver).has_value();
+    });
+  });
+}
+
+/// What one bundle has of an op.
+struct Holdings {
+  std::set<Target> targets;
+  /// It has entries under the op's name, and none that today's sources would ask for.
+  bool stale = false;
+};
+
+Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
+  Holdings holdings;
+  const auto contents = bundle.contents();
+  for (const auto& [key, labels] : contents) {
+    if (const auto target = labels.name == op.name() ? Target::from_name(labels.target) : std::nullopt) {
+      holdings.targets.insert(*target);
+    }
+  }
+  const auto is_current = [&](const Target& target) {
+    return std::ranges::all_of(op.variants(), [&](const Variant& variant) {
+      return contents.contains(op.request(variant, target).key());
+    });
+  };
+  holdings.stale = !holdings.targets.empty() && std::ranges::none_of(holdings.targets, is_current);
+  return holdings;
+}
+
+}  // namespace
+
+OpOnTarget check_op(Resolver& resolver, const OpSource& op, const Gpu& gpu, Compiler& compiler) {
+  OpOnTarget status{.target = Target{.sm = gpu.sm}.name(),
+                    .installed = bundles_hold_all(resolver, op, runnable_targets(gpu.sm), gpu.driver)};
+  try {
+    const Resolved first = resolver.resolve(op, op.variants().front(), gpu, compiler);
+    // One variant speaks for the rest only if they can be compiled as it was.
+    if (!status.installed && (first.origin == Resolved::Origin::bundle || !resolver.settings().jit)) {
+      for (const Variant& variant : op.variants()) {
+        resolver.resolve(op, variant, gpu, compiler);
+      }
+    }
+    status.compatible = true;
+    status.runs_as = first.artifact.target.name();
+    if (!first.fallback_reason.empty()) {
+      status.reason = formatted("{} runs on {} as the fallback {}: {}", op.name(), status.target,
+                                status.runs_as, first.fallback_reason);
+    }
+  } catch (const Error& error) {
+    status.reason = error.what();
+  }
+  return status;
+}
+
+OpStatus sum_up(const Resolver& resolver, const OpSource& op, std::vector<OpOnTarget> targets,
+                const std::string& no_gpu_reason) {
+  OpStatus status{.name = op.name(), .targets = std::move(targets)};
+  if (!status.targets.empty()) {
+    status.installed = std::ranges::all_of(status.targets, &OpOnTarget::installed);
+    status.compatible = std::ranges::all_of(status.targets, &OpOnTarget::compatible);
+  }
+  Strings reasons;
+  for (const OpOnTarget& target : status.targets) {
+    if (!target.reason.empty()) {
+      (target.compatible ? status.notes : reasons).push_back(target.reason);
+    }
+  }
+  status.reason = status.targets.empty() ? no_gpu_reason : join(reasons, "\n");
+  for (const Bundle& bundle : resolver.bundles()) {
+    const Holdings holdings = status.installed ? Holdings{} : holdings_of(bundle, op);
+    const Targets held(holdings.targets.begin(), holdings.targets.end());
+    if (holdings.stale) {
+      status.notes.push_back(formatted(
+          "the bundle {0} is stale: its {1} is incomplete or from other sources. Rebuild it with "
+          "`opforge build {1} --output`.",
+          bundle.folder().native(), op.name()));
+    } else if (status.targets.empty() && !held.empty()) {
+      status.installed = bundles_hold_all(resolver, op, held, std::nullopt);
+    } else if (!held.empty()) {
+      status.notes.push_back(formatted("the bundle {} has {} for {}, which does not serve every GPU here.",
+                                       bundle.folder().native(), op.name(), join(target_names(held), " ")));
+    }
+  }
+  return status;
+}
+
+Verification verify_op(Session& session, const BuiltinOp& op, const GpuList& gpus) {
+  if (gpus.gpus.empty()) {
+    return {Verification::Outcome::not_run, "there is no GPU to run it on"};
+  }
+  Verification verification{.outcome = Verification::Outcome::passed};
+  for (std::size_t device = 0; device < gpus.gpus.size(); ++device) {
+    try {
+      op.self_check(session, static_cast<int>(device));
+    } catch (const Error& error) {
+      const std::string detail = formatted("on device {}: {}", device, error.what());
+      // Code that cannot be had is a NO in the table. Code that runs amiss is a failure.
+      if (error.code() == ErrorCode::wrong_result || error.code() == ErrorCode::driver) {
+        return {Verification::Outcome::failed, detail};
+      }
+      verification = {Verification::Outcome::not_run, detail};
+    }
+  }
+  return verification;
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,56 @@
+#include "builder/runtime/device_scope.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "builder/probe/driver.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+
+int device_count() {
+  static const int count = [] {
+    int visible = 0;
+    driver().check(driver().device_count(&visible), "count the GPUs");
+    return std::min(visible, most_devices);
+  }();
+  return count;
+}
+
+void check_device(int device) {
+  if (device < 0 || device >= device_count()) [[unlikely]] {
+    fail(ErrorCode::invalid_argument, "there is no device {}: the visible GPUs are 0 to {}", device,
+         device_count() - 1);
+  }
+}
+
+DeviceScope::DeviceScope(int device) : device_(device) {
+  const Driver& cuda = driver();
+  CUdevice current = -1;
+  if (cuda.context_device(&current) == CUDA_SUCCESS && current == device) {
+    return;
+  }
+  check_device(device);
+  CUcontext context = nullptr;
+  // One reference is kept for good, or the context would end with this scope, queued work and all.
+  // Each scope takes another, which also brings the context back after a cudaDeviceReset.
+  static std::array<std::atomic<bool>, most_devices> kept{};
+  if (!kept[device]) {
+    cuda.check(cuda.retain_primary_context(&context, device), "create a CUDA context");
+    kept[device] = true;
+  }
+  cuda.check(cuda.retain_primary_context(&context, device), "create a CUDA context");
+  cuda.check(cuda.push_context(context), "switch to the device");
+  pushed_ = true;
+}
+
+DeviceScope::~DeviceScope() {
+  if (pushed_) {
+    CUcontext context = nullptr;
+    driver().pop_context(&context);
+    driver().release_primary_context(device_);
+  }
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "builder/compile/resolver.hpp"
+#include "builder/runtime/device_scope.hpp"
+#include "builder/runtime/loaded_kernel.hpp"
+
+namespace opforge::internal {
+
+/// One variant for any device: resolved and loaded for each on first use. Threads may share it.
+class LazyKernel {
+ public:
+  /// `variant` is one of `op`'s own.
+  LazyKernel(std::shared_ptr<Resolver> resolver, std::shared_ptr<const OpSource> op, const Variant& variant)
+      : resolver_(std::move(resolver)), op_(std::move(op)), variant_(variant) {}
+
+  /// After the first call for a device, this is one atomic load. `device` must be a valid ordinal.
+  const LoadedKernel& on(int device) {
+    const LoadedKernel* kernel = by_device_[device].load(std::memory_order_acquire);
+    return kernel != nullptr ? *kernel : load(device);
+  }
+
+  /// Launches on the device that `config` names or the arguments imply.
+  void launch(const Launch& config, detail::Arguments arguments);
+
+ private:
+  const LoadedKernel& load(int device);
+
+  std::shared_ptr<Resolver> resolver_;
+  std::shared_ptr<const OpSource> op_;
+  const Variant& variant_;
+  std::array<std::atomic<const LoadedKernel*>, most_devices> by_device_{};
+  std::mutex loading_;
+  std::vector<std::shared_ptr<const LoadedKernel>> loaded_;
+};
+
+}  // namespace opforge::internal

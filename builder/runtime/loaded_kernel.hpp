@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "builder/compile/artifact.hpp"
+#include "builder/probe/driver.hpp"
+#include "opforge/launch.hpp"
+
+namespace opforge::internal {
+
+/// An artifact that the driver has loaded for one device, in whichever of its contexts.
+class LoadedKernel {
+ public:
+  /// `name` is for errors.
+  LoadedKernel(Artifact artifact, std::string name, int device);
+
+  /// Without its image. Launchers take the code path from this, never from the device.
+  [[nodiscard]] const Artifact& artifact() const { return artifact_; }
+
+  /// Checks and queues. `config.device` is not looked at.
+  void launch_erased(const Launch& config, detail::Arguments arguments) const;
+
+  template <typename... Args>
+  void launch(const Launch& config, const Args&... arguments) const {
+    detail::with_arguments([&](detail::Arguments view) { launch_erased(config, view); }, arguments...);
+  }
+
+ private:
+  struct Unload {
+    void operator()(CUlibrary library) const { driver().unload_library(library); }
+  };
+
+  void check_arguments(detail::Arguments arguments) const;
+  void allow_shared_bytes(std::size_t bytes) const;
+  [[noreturn]] void refuse(const Launch& config, const std::string& cause) const;
+
+  const Driver& driver_ = driver();
+  Artifact artifact_;
+  std::string name_;
+  int device_;
+  std::unique_ptr<CUlib_st, Unload> library_;
+  CUkernel kernel_ = nullptr;
+  mutable std::atomic<std::size_t> allowed_shared_bytes_ = 0;
+  mutable std::mutex attribute_mutex_;
+};
+
+}  // namespace opforge::internal

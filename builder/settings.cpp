@@ -1,0 +1,52 @@
+#include "builder/settings.hpp"
+
+#include "builder/probe/installation.hpp"
+#include "support/environment.hpp"
+#include "support/format.hpp"
+
+
+namespace opforge::internal {
+namespace {
+
+std::optional<Path> cache_folder() {
+  if (auto folder = environment_path("OPFORGE_CACHE_DIR")) {
+    return folder;
+  }
+  if (const auto caches = environment_path("XDG_CACHE_HOME")) {
+    return *caches / "opforge";
+  }
+  // A home that does not exist is not ours to create.
+  const auto home = environment_path("HOME");
+  return home && is_folder(*home) ? std::optional(*home / ".cache/opforge") : std::nullopt;
+}
+
+}  // namespace
+
+Settings Settings::from_environment() {
+  Settings settings;
+  settings.cache.folder = cache_folder();
+  settings.cache.trust_shared = environment_flag("OPFORGE_TRUST_SHARED", false);
+  if (const auto text = environment_text("OPFORGE_CACHE_SIZE")) {
+    if (const auto size = parse_size(*text)) {
+      settings.cache.capacity = *size;
+    } else {
+      settings.cache_size_problem = formatted(
+          "OPFORGE_CACHE_SIZE={} is not a size. Write it like 500M or 2 GiB.", quote(*text));
+    }
+  }
+  settings.bundles = environment_paths("OPFORGE_PREBUILT");
+  if (const Path own = installation_folder() / "prebuilt"; is_folder(own)) {
+    settings.bundles.push_back(own);
+  }
+  const bool no_nvrtc = to_lower(trim(environment_text("OPFORGE_NVRTC").value_or(""))) == "none";
+  settings.nvrtc = no_nvrtc ? "none" : environment_path("OPFORGE_NVRTC");
+  settings.jit = environment_flag("OPFORGE_JIT", true);
+
+  settings.forced_target = Target::from_name(environment_text("OPFORGE_TEST_TARGET").value_or(""));
+  if (const auto limit = parse_integer(environment_text("OPFORGE_TEST_COMPILE_MS").value_or(""))) {
+    settings.compile_limit = std::chrono::milliseconds(*limit);
+  }
+  return settings;
+}
+
+}  // namespace opforge::internal

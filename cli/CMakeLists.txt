@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(opforge_cli ${sources})
+add_dependencies(opforge_cli opforge_helper)
+target_link_libraries(opforge_cli PRIVATE opforge_ops deps::cli11)
+set_target_properties(opforge_cli PROPERTIES OUTPUT_NAME opforge)

@@ -1,0 +1,13 @@
+# This folder also builds by itself, against an installed opforge:
+#   cmake -S examples -B out -DCMAKE_PREFIX_PATH=<prefix> && cmake --build out
+cmake_minimum_required(VERSION 3.25)
+project(opforge_examples LANGUAGES CXX)
+
+if(NOT TARGET opforge::opforge)
+  find_package(opforge REQUIRED)
+endif()
+
+foreach(name adam scale)
+  add_executable(example_${name} ${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE opforge::opforge)
+endforeach()

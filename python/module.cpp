@@ -1,0 +1,31 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "opforge/builder.hpp"
+
+namespace nb = nanobind;
+
+namespace {
+
+/// Bad input is a ValueError. nanobind turns every other failure into a RuntimeError.
+void translate_bad_input(const std::exception_ptr& failure, void* /*unused*/) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const opforge::Error& error) {
+    if (error.code() != opforge::ErrorCode::invalid_argument) {
+      throw;
+    }
+    PyErr_SetString(PyExc_ValueError, error.what());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
+  nb::register_exception_translator(translate_bad_input);
+  module.def("version", opforge::version);
+  module.def(
+      "report_json", [](const std::string& arch) { return opforge::Builder().report_json(arch); },
+      nb::call_guard<nb::gil_scoped_release>());
+}

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "support/file.hpp"
+
+namespace opforge::internal {
+
+/// Identifies a shared library's exact build without loading it: its GNU build-id in hex or,
+/// where it has none, a hash of its size and modification time. Throws if it is not a whole
+/// 64-bit ELF file, which could crash the loader.
+std::string library_identity(const Path& library);
+
+}  // namespace opforge::internal

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string>
+
+namespace opforge::internal {
+
+/// The type-erased half of `formatted`, so that fmt's implementation is compiled only once.
+std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
+
+template <typename... Args>
+std::string formatted(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
+  return format_erased(pattern, fmt::make_format_args(arguments...));
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opforge::internal {
+
+using Strings = std::vector<std::string>;
+
+inline constexpr std::string_view whitespace = " \t\r\n\f\v";
+
+std::string to_lower(std::string_view text);
+std::string_view trim(std::string_view text, std::string_view characters = whitespace);
+
+/// The non-empty pieces of `text` between any of the `separators`.
+Strings split(std::string_view text, std::string_view separators);
+std::string join(const Strings& pieces, std::string_view separator);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+bool is_identifier_character(char character);
+bool is_identifier(std::string_view text);
+
+/// The whole of `text` as a decimal integer.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+/// The decimal integer that follows the first `marker` in `text`, blanks aside.
+std::optional<std::int64_t> integer_after(std::string_view text, std::string_view marker);
+
+/// A byte count as people write it: `4096`, `500M`, `1.5 GB` (powers of 1000), `2 GiB` (of 1024).
+std::optional<std::uint64_t> parse_size(std::string_view text);
+std::string format_size(std::uint64_t bytes);
+
+/// Users' text made fit for an error message: quoted, shortened, control characters escaped.
+std::string quote(std::string_view text);
+
+}  // namespace opforge::internal

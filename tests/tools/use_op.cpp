@@ -1,0 +1,96 @@
+// A user's program, for tests that need a process of their own. It prints how many kernels it
+// compiled, or the error.
+//
+//   use_op adam [DEVICE [GRAD_DEVICE [STREAM_DEVICE]]]
+//   use_op pair FOLDER FIRST_DEVICE SECOND_DEVICE     launches `pair(float*, float*)`
+//   use_op fork     reports, and compiles in this process; then a child runs `adam`
+//
+// Device 0 is the thread's current one, and must still be so afterwards.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <opforge/opforge.hpp>
+
+#include <array>
+#include <cstdio>
+
+#include "builder/compile/resolver.hpp"
+#include "ops/catalog.hpp"
+#include "support/error.hpp"
+#include "tests/support/bare_driver.hpp"
+
+namespace opforge::internal {
+namespace {
+
+void run_adam(const Builder& builder, const Strings& words) {
+  const int device = words.size() > 1 ? std::stoi(words[1]) : 0;
+  constexpr std::int64_t count = 256;
+  const DeviceBuffer state(3 * count * sizeof(float), device);
+  const DeviceBuffer grad(count * sizeof(float), words.size() > 2 ? std::stoi(words[2]) : device);
+  std::optional<OwnedStream> stream;
+  if (words.size() > 3) {
+    set_device(std::stoi(words[3]));
+    stream.emplace();
+    set_device(0);
+  }
+  auto* data = state.data<float>();
+  const std::array tensors = {AdamTensor{data, grad.data(), data + count, data + 2 * count, count, DType::fp32, 1}};
+  FusedAdam(builder).step(tensors, {.stream = stream ? stream->get() : nullptr});
+  float first = 0;
+  state.read(&first, sizeof first);
+}
+
+void run_pair(const Builder& builder, const Strings& words) {
+  const DeviceBuffer first(sizeof(float), std::stoi(words.at(2)));
+  const DeviceBuffer second(sizeof(float), std::stoi(words.at(3)));
+  builder.load(words.at(1)).kernel("pair").launch({}, first.data<float>(), second.data<float>());
+}
+
+/// The child's exit status in the parent, and nothing in the child.
+std::optional<int> fork_after_building(const Builder& builder) {
+  std::ignore = builder.report_json();
+  Resolver resolver(Settings::from_environment());
+  Compiler compiler(Compiler::Isolation::users_sources);
+  const auto op = builtin_catalog().open("fused_adam");
+  resolver.resolve(*op, op->variant("update<bf16>"), {.sm = 80}, compiler);
+  const pid_t child = fork();
+  if (child == 0) {
+    return std::nullopt;
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status == 0 ? 0 : 1;
+}
+
+int run(const Strings& words) {
+  const Builder builder;
+  if (words.at(0) == "fork") {
+    if (const auto status = fork_after_building(builder)) {
+      return *status;
+    }
+  }
+  set_device(0);
+  if (words[0] == "pair") {
+    run_pair(builder, words);
+  } else {
+    run_adam(builder, words);
+  }
+  CUdevice current = -1;
+  CUDA_CALL(cuCtxGetDevice, &current);
+  if (current != 0) {
+    fail(ErrorCode::driver, "the current device changed to {}", current);
+  }
+  std::printf("compiled %d\n", static_cast<int>(builder.compile_count()));
+  return 0;
+}
+
+}  // namespace
+}  // namespace opforge::internal
+
+int main(int count, char** words) try {
+  return opforge::internal::run({words + 1, words + count});
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,23 @@
+# Finds the compiler and CUDA's headers. CMakeLists.txt uses it unless another toolchain file is given.
+
+if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_CXX_COMPILER NAMES g++ clang++ c++)
+endif()
+
+# Only the declarations in cuda.h and nvrtc.h are needed, from any CUDA 12 or 13: both libraries are
+# opened at run time. They may come from NVIDIA's pip wheels, conda or a toolkit.
+set(OPFORGE_CUDA_HINTS "")
+foreach(prefix "${CMAKE_CURRENT_LIST_DIR}/.venv" "$ENV{VIRTUAL_ENV}" "$ENV{CONDA_PREFIX}")
+  if(prefix)
+    file(GLOB wheels
+      "${prefix}/lib/python3*/site-packages/nvidia/cu1[0-9]/include"
+      "${prefix}/lib/python3*/site-packages/nvidia/cuda_*/include")
+    list(APPEND OPFORGE_CUDA_HINTS ${wheels})
+  endif()
+endforeach()
+foreach(prefix "$ENV{CONDA_PREFIX}" "$ENV{CUDA_HOME}" "$ENV{CUDA_PATH}" /usr/local/cuda /opt/cuda)
+  if(prefix)
+    file(GLOB toolkits "${prefix}/include" "${prefix}/targets/*/include")
+    list(APPEND OPFORGE_CUDA_HINTS ${toolkits})
+  endif()
+endforeach()
