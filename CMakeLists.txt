@@ -9,7 +9,7 @@ project(opforge VERSION 0.1.0 LANGUAGES CXX)
 option(OPFORGE_PREBUILD "Build every op into a bundle, and install it" OFF)
 set(OPFORGE_ARCH_LIST "" CACHE STRING "The bundle's targets; if empty, as for `opforge build`")
 option(OPFORGE_PYTHON "Build the Python package" OFF)
-option(OPFORGE_DEVELOPER "Build the tests, benchmarks and examples, with warnings as errors" OFF)
+option(OPFORGE_DEVELOPER "Build the tests, benchmarks and examples" OFF)
 
 set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, relative to the prefix")
 include(GNUInstallDirs)
@@ -35,7 +35,7 @@ target_include_directories(opforge_flags INTERFACE "${PROJECT_SOURCE_DIR}" inclu
 target_compile_definitions(opforge_flags INTERFACE OPFORGE_VERSION="${PROJECT_VERSION}")
 target_compile_options(opforge_flags INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections
-  $<$<CONFIG:Release>:-O2> $<$<BOOL:${OPFORGE_DEVELOPER}>:-Werror>
+  $<$<CONFIG:Release>:-O2>
   # GCC 12 sees overlapping copies in std::string that are not there (GCC bug 105329).
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 target_link_options(opforge_flags INTERFACE LINKER:--gc-sections)

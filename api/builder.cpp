@@ -33,8 +33,10 @@ Builder::Builder()
 
 Op Builder::load(const std::filesystem::path& name_or_path, const LoadOptions& options) const {
   const internal::Catalog& catalog = session_->catalog();
-  if (catalog.contains(name_or_path.native()) && !(options.include_folders.empty() && options.defines.empty())) {
-    internal::fail(ErrorCode::invalid_argument, "{} is built in, and takes no include folders or defines",
+  if (catalog.contains(name_or_path.native()) &&
+      !(options.include_folders.empty() && options.defines.empty())) {
+    internal::fail(ErrorCode::invalid_argument,
+                   "{} is built in, and takes no include folders or defines",
                    name_or_path.native());
   }
   return {session_, catalog.open(name_or_path, options.include_folders, options.defines)};

@@ -44,8 +44,10 @@ double milliseconds_per_call(const std::function<void()>& call) {
   return watch.milliseconds() / calls_per_round;
 }
 
-/// `shift` moves every array off its vector boundary by that many elements.
-Json measure_case(const FusedAdam& adam, const std::vector<std::int64_t>& sizes, DType dtype, std::size_t shift) {
+/// The shifts move the parameters and gradients, and the state, off their boundaries by that many
+/// elements.
+Json measure_case(const FusedAdam& adam, const std::vector<std::int64_t>& sizes, DType dtype,
+                  std::size_t param_shift = 0, std::size_t state_shift = 0) {
   const std::size_t element = info_of(dtype).size;
   const std::size_t bytes = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}) * element;
   const auto params = random_buffer(bytes + 16, dtype, -1, 1, 1);
@@ -53,10 +55,13 @@ Json measure_case(const FusedAdam& adam, const std::vector<std::int64_t>& sizes,
   const auto averages = random_buffer(bytes + 16, dtype, -1, 1, 3);
   const auto squares = random_buffer(bytes + 16, dtype, 0, 1, 4);
   std::vector<AdamTensor> tensors;
-  for (std::size_t offset = shift * element; const std::int64_t size : sizes) {
-    tensors.push_back({params.data<char>() + offset, grads.data<char>() + offset, averages.data<char>() + offset,
-                       squares.data<char>() + offset, size, dtype, 100});
-    offset += size * element;
+  for (std::size_t start = 0; const std::int64_t size : sizes) {
+    const std::size_t param_at = (start + param_shift) * element;
+    const std::size_t state_at = (start + state_shift) * element;
+    tensors.push_back({params.data<char>() + param_at, grads.data<char>() + param_at,
+                       averages.data<char>() + state_at, squares.data<char>() + state_at, size,
+                       dtype, 100});
+    start += size;
   }
   // The copy is as large in every case, so that a small case is not compared with a slow copy.
   constexpr std::size_t copy_bytes = std::size_t{3} << 30;
@@ -66,7 +71,8 @@ Json measure_case(const FusedAdam& adam, const std::vector<std::int64_t>& sizes,
   std::vector<double> step_times;
   std::vector<double> copy_times;
   for (int round = 0; round < rounds; ++round) {
-    step_times.push_back(milliseconds_per_call([&] { adam.step(tensors, {.weight_decay = 0.01}); }));
+    step_times.push_back(
+        milliseconds_per_call([&] { adam.step(tensors, {.weight_decay = 0.01}); }));
     copy_times.push_back(milliseconds_per_call([&] {
       CUDA_CALL(cuMemcpyDtoDAsync, std::bit_cast<CUdeviceptr>(destination.data()),
                 std::bit_cast<CUdeviceptr>(source.data()), copy_bytes, nullptr);
@@ -84,13 +90,17 @@ Json measure_adam() {
   const FusedAdam adam;
   Json results;
   for (const DTypeInfo& type : all_dtypes) {
-    results[formatted("GPT-2 large, {}", type.name)] = measure_case(adam, gpt2_large_sizes(), type.dtype, 0);
+    results[formatted("GPT-2 large, {}", type.name)] =
+        measure_case(adam, gpt2_large_sizes(), type.dtype);
   }
   for (const DType dtype : {DType::fp32, DType::bf16}) {
-    results[formatted("GPT-2 large, {}, at odd offsets", info_of(dtype).name)] =
-        measure_case(adam, gpt2_large_sizes(), dtype, 1);
+    const std::string name = formatted("GPT-2 large, {}, ", info_of(dtype).name);
+    results[name + "all at odd offsets"] = measure_case(adam, gpt2_large_sizes(), dtype, 1, 1);
+    results[name + "odd offsets, aligned state"] =
+        measure_case(adam, gpt2_large_sizes(), dtype, 1, 0);
   }
-  results["2,000 tensors of 4,096, fp32"] = measure_case(adam, std::vector<std::int64_t>(2000, 4096), DType::fp32, 0);
+  results["2,000 tensors of 4,096, fp32"] =
+      measure_case(adam, std::vector<std::int64_t>(2000, 4096), DType::fp32);
   return results;
 }
 

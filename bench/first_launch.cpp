@@ -43,15 +43,19 @@ Json measure_first_launch() {
   FusedAdam(builder).step(tensors);
   CUDA_CALL(cuCtxSynchronize);
   const double milliseconds = watch.milliseconds();
-  return {{"ms", milliseconds}, {"compiled", builder.compile_count()}, {"nvrtc_loaded", nvrtc_is_loaded()}};
+  return {{"ms", milliseconds},
+          {"compiled", builder.compile_count()},
+          {"nvrtc_loaded", nvrtc_is_loaded()}};
 }
 
 Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
   const AdamTensor tensor = existing_tensor();
   const NvrtcJob job = bare_job(*builtin_catalog().open("fused_adam"), "update<fp32>", nvrtc);
-  adam::UpdateArguments arguments{.hyper = {.first = {0.9F, 0.1F, -0.1F}, .second = {0.9F, 0.1F, -0.1F}}};
+  adam::UpdateArguments arguments{
+      .hyper = {.first = {0.9F, 0.1F, -0.1F}, .second = {0.9F, 0.1F, -0.1F}}};
   std::ranges::fill(std::span(arguments.first_block).subspan(1), ~0U);
-  arguments.tensors[0] = {tensor.param, tensor.grad, tensor.exp_avg, tensor.exp_avg_sq, count, nullptr, 1};
+  arguments.tensors[0] = {
+      tensor.param, tensor.grad, tensor.exp_avg, tensor.exp_avg_sq, count, nullptr, 1};
   std::array<void*, 1> pointers = {&arguments};
 
   const Stopwatch watch;
@@ -66,7 +70,8 @@ Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
   CUfunction function = nullptr;
   CUDA_CALL(cuModuleLoadData, &module, saved.at(1).data());
   CUDA_CALL(cuModuleGetFunction, &function, module, saved.at(0).c_str());
-  CUDA_CALL(cuLaunchKernel, function, 1, 1, 1, adam::block_threads, 1, 1, 0, nullptr, pointers.data(), nullptr);
+  CUDA_CALL(cuLaunchKernel, function, 1, 1, 1, adam::block_threads, 1, 1, 0, nullptr,
+            pointers.data(), nullptr);
   CUDA_CALL(cuCtxSynchronize);
   const double milliseconds = watch.milliseconds();
   write_atomically(cubin, pack_fields(saved), cubin.parent_path(), 0644);
@@ -78,7 +83,8 @@ Json fill_cache(int entries) {
   for (int index = 0; index < entries; ++index) {
     const std::string name = formatted("filler_{}", index);
     cache.find_or_make(Digest::of(name), [&] {
-      return Blob{{.kind = artifact_kind, .name = name, .target = "sm_90"}, std::string(16384, 'x')};
+      return Blob{{.kind = artifact_kind, .name = name, .target = "sm_90"},
+                  std::string(16384, 'x')};
     });
   }
   return {{"entries", summarize(cache, Freshness::reconciled).entries}};

@@ -35,7 +35,8 @@ Json measure_launch(const Path& nvrtc, const Path& scale_op) {
   long long count = 256;
 
   const Kernel kernel = Builder().load(scale_op).kernel("scale<float>");
-  const Artifact artifact = run_nvrtc(bare_job(*builtin_catalog().open(scale_op), "scale<float>", nvrtc));
+  const Artifact artifact =
+      run_nvrtc(bare_job(*builtin_catalog().open(scale_op), "scale<float>", nvrtc));
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   CUDA_CALL(cuModuleLoadData, &module, artifact.image.data());

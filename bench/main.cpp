@@ -8,7 +8,8 @@ namespace opforge::internal {
 
 NvrtcJob bare_job(const OpSource& op, const std::string& variant, const Path& nvrtc) {
   const Request request = op.request(op.variant(variant), {.sm = describe_gpu(0).sm});
-  return {nvrtc, request.target, request.source, request.entry, request.options, request.headers->files};
+  return {nvrtc,         request.target,  request.source,
+          request.entry, request.options, request.headers->files};
 }
 
 namespace {

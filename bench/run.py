@@ -109,7 +109,9 @@ def bench_report(scratch: Path, *, has_gpu: bool) -> None:
     else:
         commands["`opforge report --arch 9.0`"] = [PROGRAM, "report", "--arch", "9.0"]
     # The commands take turns, since the driver's start-up time drifts. The first turn warms up.
-    turns = [[cost(command, scratch / "report") for command in commands.values()] for _ in range(16)]
+    turns = [
+        [cost(command, scratch / "report") for command in commands.values()] for _ in range(16)
+    ]
     rows = [
         (
             name,

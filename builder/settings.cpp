@@ -4,7 +4,6 @@
 #include "support/environment.hpp"
 #include "support/format.hpp"
 
-
 namespace opforge::internal {
 namespace {
 

@@ -6,8 +6,8 @@
 
 #include "cache/blob_folder.hpp"
 
-// A bundle is a folder of read-only blobs (see BlobFolder) beside a file `opforge-bundle` that holds
-// the line `format 1`. It has no index, lock or absolute path, and reading it writes nothing.
+// A bundle is a folder of read-only blobs (see BlobFolder) beside a file `opforge-bundle` that
+// holds the line `format 1`. It has no index, lock or absolute path, and reading it writes nothing.
 
 namespace opforge::internal {
 

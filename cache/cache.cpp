@@ -127,7 +127,8 @@ Cache::Result Cache::find_or_make(const Digest& key, const std::function<Blob()>
     throw;
   }
   BlobFile file;
-  const Store* holder = with_writable_store([&](const Store& store) { file = store.write(key, blob); });
+  const Store* holder =
+      with_writable_store([&](const Store& store) { file = store.write(key, blob); });
   if (holder == nullptr) {
     unstored_.insert(key, blob.payload);
   }

@@ -23,7 +23,8 @@ struct BuildFlags {
 /// There is nothing to clean up: a cache is sound at every instant, and the helpers die with us.
 void say_so_on_interrupt() {
   const auto previous = std::signal(SIGINT, [](int signal) {
-    constexpr std::string_view message = "\nopforge: interrupted. What was built stays in the cache.\n";
+    constexpr std::string_view message =
+        "\nopforge: interrupted. What was built stays in the cache.\n";
     [[maybe_unused]] const auto written = ::write(STDERR_FILENO, message.data(), message.size());
     std::signal(signal, SIG_DFL);
     std::raise(signal);
@@ -62,8 +63,9 @@ int run_build(BuildFlags flags, bool json) {
     print_line(json_text(json_of(result)));
   } else {
     const std::string targets = join(target_names(result.targets), " ");
-    print_line(formatted("{} compiled, {} cached, {} failed in {:.1f} s{}", result.compiled, result.cached,
-                         result.failed, watch.seconds(), targets.empty() ? "" : ", for " + targets));
+    print_line(formatted("{} compiled, {} cached, {} failed in {:.1f} s{}", result.compiled,
+                         result.cached, result.failed, watch.seconds(),
+                         targets.empty() ? "" : ", for " + targets));
     if (options.output) {
       print_line(result.errors.empty() ? "wrote the bundle " + flags.output : "wrote no bundle");
     }
@@ -80,13 +82,18 @@ void add_build_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<BuildFlags>();
   PrebuildOptions& options = flags->options;
   CLI::App& command = *app.add_subcommand("build", "Prebuild ops, into the cache or a bundle");
-  command.add_option("ops", options.ops, "Built-in ops by name, and folders that have an op.toml")->type_name("OP|PATH");
+  command.add_option("ops", options.ops, "Built-in ops by name, and folders that have an op.toml")
+      ->type_name("OP|PATH");
   command.add_flag("--all", options.all, "Every built-in op");
   add_arch_flag(command, options.arch, "The targets");
-  command.add_option("-j,--jobs", options.jobs, "Compiles at a time (default: MAX_JOBS, else every CPU)")
+  command
+      .add_option("-j,--jobs", options.jobs,
+                  "Compiles at a time (default: MAX_JOBS, else every CPU)")
       ->check(CLI::Range(1, 4096));
-  add_repeated_flag(command, "-I", flags->include_folders, "DIR", "An include folder for ops given by path");
-  add_repeated_flag(command, "-D", options.defines, "NAME[=VALUE]", "A define for ops given by path");
+  add_repeated_flag(command, "-I", flags->include_folders, "DIR",
+                    "An include folder for ops given by path");
+  add_repeated_flag(command, "-D", options.defines, "NAME[=VALUE]",
+                    "A define for ops given by path");
   command.add_option("-o,--output", flags->output, "Write a bundle to this folder")
       ->type_name("DIR")
       ->check([](const std::string& folder) { return folder.empty() ? "it is empty" : ""; });

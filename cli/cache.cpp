@@ -35,18 +35,21 @@ int show_stats(const Cache& cache, bool json) {
                           {"evictions", evictions},
                           {"folders", folders}}));
   } else {
-    print_table({{"folder", folders.empty() ? "none" : join(folders, ", ")},
-                 {"entries", std::to_string(summary.entries)},
-                 {"size", formatted("{} of {}", format_size(summary.bytes), format_size(summary.capacity))},
-                 {"probe results", std::to_string(summary.probe_results)},
-                 {"on this node", formatted("{} hits, {} compiles, {} evictions", hits, stores, evictions)}});
+    print_table(
+        {{"folder", folders.empty() ? "none" : join(folders, ", ")},
+         {"entries", std::to_string(summary.entries)},
+         {"size", formatted("{} of {}", format_size(summary.bytes), format_size(summary.capacity))},
+         {"probe results", std::to_string(summary.probe_results)},
+         {"on this node",
+          formatted("{} hits, {} compiles, {} evictions", hits, stores, evictions)}});
   }
   return exit_done;
 }
 
 int show_list(const Cache& cache, bool json) {
   Json entries = Json::array();
-  std::vector<Strings> rows = {{"op", "variant", "target", "size", "hits", "last used", "compiler", "key"}};
+  std::vector<Strings> rows = {
+      {"op", "variant", "target", "size", "hits", "last used", "compiler", "key"}};
   for (const auto& [file, labels, hits] : list_kernels(cache)) {
     entries.push_back({{"op", labels.name},
                        {"variant", labels.variant},
@@ -75,8 +78,8 @@ int show_cleanup(const Cleanup& cleanup, const char* adjective, bool json) {
                           {"bytes_freed", cleanup.bytes_freed},
                           {"errors", cleanup.failures}}));
   } else {
-    print_line(formatted("examined {} files and removed {}{} ({})", cleanup.examined, cleanup.removed,
-                         adjective, format_size(cleanup.bytes_freed)));
+    print_line(formatted("examined {} files and removed {}{} ({})", cleanup.examined,
+                         cleanup.removed, adjective, format_size(cleanup.bytes_freed)));
   }
   for (const auto& failure : cleanup.failures) {
     print_error(failure);
@@ -134,7 +137,8 @@ void add_cache_command(CLI::App& app, Invocation& invocation) {
   for (const Action& action : actions) {
     CLI::App& subcommand = *command.add_subcommand(action.name, action.help);
     add_json_flag(subcommand, invocation);
-    subcommand.callback([&] { invocation.run = [&] { return run_action(action, invocation.json); }; });
+    subcommand.callback(
+        [&] { invocation.run = [&] { return run_action(action, invocation.json); }; });
   }
 }
 

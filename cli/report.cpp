@@ -32,13 +32,17 @@ int run_report(const ReportFlags& flags, bool json) {
 
 void add_report_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<ReportFlags>();
-  CLI::App& command = *app.add_subcommand("report", "Show which ops work here, and the environment");
+  CLI::App& command =
+      *app.add_subcommand("report", "Show which ops work here, and the environment");
   add_arch_flag(command, flags->options.arch, "Answer for these GPUs instead of the visible ones");
-  auto* verify = command.add_flag("--verify", flags->options.verify, "Run each op on each GPU against a reference");
+  auto* verify = command.add_flag("--verify", flags->options.verify,
+                                  "Run each op on each GPU against a reference");
   add_repeated_flag(command, "-D", flags->options.defines, "NAME[=VALUE]",
                     "A define for the half-precision trials");
-  command.add_flag("--hide_operator_status,--hide-operator-status", flags->options.environment_only,
-                   "Show only the environment")->excludes(verify);
+  command
+      .add_flag("--hide_operator_status,--hide-operator-status", flags->options.environment_only,
+                "Show only the environment")
+      ->excludes(verify);
   command.add_flag("--hide_errors_and_warnings,--hide-errors-and-warnings", flags->hide_warnings,
                    "Leave out causes and remedies");
   add_json_flag(command, invocation);

@@ -93,14 +93,16 @@ void print_cuda(const Report& report) {
   print_row("driver cuda version", driver ? driver->text() : "not found");
   for (std::size_t index = 0; index < report.gpus.gpus.size(); ++index) {
     const Gpu& gpu = report.gpus.gpus[index];
-    print_row(formatted("gpu {}", index), formatted("{}, compute capability {}, {}", gpu.name,
-                                                    capability_text(gpu.sm), format_size(gpu.memory_bytes)));
+    print_row(formatted("gpu {}", index),
+              formatted("{}, compute capability {}, {}", gpu.name, capability_text(gpu.sm),
+                        format_size(gpu.memory_bytes)));
   }
   if (report.gpus.gpus.empty()) {
     print_row("gpu", "not found");
   }
   const auto describe = [](const NvrtcInstall& nvrtc) {
-    return formatted("{} ({}: {})", nvrtc.abilities.version.text(), nvrtc.file.origin, nvrtc.file.path.native());
+    return formatted("{} ({}: {})", nvrtc.abilities.version.text(), nvrtc.file.origin,
+                     nvrtc.file.path.native());
   };
   print_row("nvrtc version", report.nvrtc ? describe(*report.nvrtc) : "not found");
   for (const NvrtcCandidate& other : report.nvrtcs) {
@@ -133,11 +135,13 @@ void print_environment(const Report& report) {
   print_row("cpu", formatted("{}, {} usable", report.host.cpu_name, report.host.usable_cpus));
   print_row("cpu instruction sets", join(report.host.instruction_sets, " "));
   print_row("cache folder", list(report.cache.folders));
-  print_row("cache use", formatted("{} entries, {} of {}", report.cache.entries,
-                                   format_size(report.cache.bytes), format_size(report.cache.capacity)));
+  print_row("cache use",
+            formatted("{} entries, {} of {}", report.cache.entries, format_size(report.cache.bytes),
+                      format_size(report.cache.capacity)));
   print_row("bundles", list(report.bundles));
   const auto& shared_memory = report.host.shared_memory_bytes;
-  print_row("shared memory (/dev/shm) size", shared_memory ? format_size(*shared_memory) : "unknown");
+  print_row("shared memory (/dev/shm) size",
+            shared_memory ? format_size(*shared_memory) : "unknown");
 }
 
 }  // namespace

@@ -25,12 +25,14 @@ int run_source(const SourceFlags& flags) {
 
 void add_source_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<SourceFlags>();
-  CLI::App& command = *app.add_subcommand("source", "Print the source generated for each variant of an op");
+  CLI::App& command =
+      *app.add_subcommand("source", "Print the source generated for each variant of an op");
   command.add_option("op", flags->op, "A built-in op by name, or a folder that has an op.toml")
       ->type_name("OP|PATH")
       ->required();
   add_arch_flag(command, flags->arch, "The targets");
-  command.callback([flags, &invocation] { invocation.run = [flags] { return run_source(*flags); }; });
+  command.callback(
+      [flags, &invocation] { invocation.run = [flags] { return run_source(*flags); }; });
 }
 
 }  // namespace opforge::internal

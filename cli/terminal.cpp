@@ -57,7 +57,8 @@ void show_progress(std::size_t done, std::size_t total) {
     return;
   }
   constexpr std::size_t width = 40;
-  const std::string bar = formatted("[{:{}}] {}/{}", std::string(width * done / total, '#'), width, done, total);
+  const std::string bar =
+      formatted("[{:{}}] {}/{}", std::string(width * done / total, '#'), width, done, total);
   // The cursor goes back to the start, so that a warning overwrites the bar and does not trail it.
   const std::string line = (done < total ? bar : std::string(bar.size(), ' ')) + "\r";
   std::fputs(line.c_str(), stderr);

@@ -21,7 +21,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int steps = 21;
-/// The data repeats with this period, a prime, so that the reference takes a moment and not minutes.
+/// The data repeats with this period, a prime, so that the reference takes a moment and not
+/// minutes.
 constexpr std::size_t period = 1'000'003;
 
 double milliseconds_since(Clock::time_point start) {
@@ -39,7 +40,8 @@ std::vector<float> random_values(unsigned seed) {
 opforge::DeviceBuffer repeated_on_gpu(const std::vector<float>& pattern, std::size_t count) {
   opforge::DeviceBuffer buffer(count * sizeof(float));
   for (std::size_t start = 0; start < count; start += period) {
-    buffer.write(pattern.data(), std::min(period, count - start) * sizeof(float), start * sizeof(float));
+    buffer.write(pattern.data(), std::min(period, count - start) * sizeof(float),
+                 start * sizeof(float));
   }
   return buffer;
 }
@@ -50,15 +52,17 @@ double reference_param(double param, double grad, const opforge::AdamOptions& op
   for (int step = 1; step <= steps; ++step) {
     average = options.beta1 * average + (1 - options.beta1) * grad;
     square = options.beta2 * square + (1 - options.beta2) * grad * grad;
-    const double direction = average / (1 - std::pow(options.beta1, step)) /
-                             (std::sqrt(square / (1 - std::pow(options.beta2, step))) + options.epsilon);
+    const double direction =
+        average / (1 - std::pow(options.beta1, step)) /
+        (std::sqrt(square / (1 - std::pow(options.beta2, step))) + options.epsilon);
     param -= options.learning_rate * (direction + options.weight_decay * param);
   }
   return param;
 }
 
 /// A NaN counts as infinitely wrong.
-double largest_error(const opforge::DeviceBuffer& params, std::size_t count, const std::vector<double>& expected) {
+double largest_error(const opforge::DeviceBuffer& params, std::size_t count,
+                     const std::vector<double>& expected) {
   double largest = 0;
   std::vector<float> actual(period);
   for (std::size_t start = 0; start < count; start += period) {
@@ -122,8 +126,9 @@ int main(int argc, char** argv) try {
               7.0 * sizeof(float) * static_cast<double>(count) / step_ms / 1e6);
 
   std::vector<double> expected(period);
-  std::ranges::transform(initial, gradient, expected.begin(),
-                         [&](double param, double grad) { return reference_param(param, grad, options); });
+  std::ranges::transform(initial, gradient, expected.begin(), [&](double param, double grad) {
+    return reference_param(param, grad, options);
+  });
   // Each step rounds a parameter, which stays below 2, by at most 2^-24.
   const double tolerance = steps * 0x1p-24;
   const double error = largest_error(params, count, expected);

@@ -9,7 +9,8 @@ inline std::vector<std::int64_t> gpt2_large_sizes(int layers = 36) {
   std::vector<std::int64_t> sizes = {50257 * width, 1024 * width};
   for (int layer = 0; layer < layers; ++layer) {
     sizes.insert(sizes.end(), {width, width, 3 * width * width, 3 * width, width * width, width});
-    sizes.insert(sizes.end(), {width, width, 4 * width * width, 4 * width, 4 * width * width, width});
+    sizes.insert(sizes.end(),
+                 {width, width, 4 * width * width, 4 * width, 4 * width * width, width});
   }
   sizes.insert(sizes.end(), {width, width});
   return sizes;

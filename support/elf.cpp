@@ -58,8 +58,8 @@ std::string library_identity(const Path& library) {
       }
     }
   }
-  return Digest::of(formatted("{} {} {}", status.st_size, status.st_mtim.tv_sec,
-                              status.st_mtim.tv_nsec))
+  return Digest::of(
+             formatted("{} {} {}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec))
       .hex();
 }
 

@@ -88,7 +88,8 @@ std::optional<std::int64_t> integer_after(std::string_view text, std::string_vie
 
 std::optional<std::uint64_t> parse_size(std::string_view text) {
   const std::string lower = to_lower(trim(text, " \t\r\n\"'"));
-  const std::string_view digits = std::string_view(lower).substr(0, lower.find_first_not_of("0123456789."));
+  const std::string_view digits =
+      std::string_view(lower).substr(0, lower.find_first_not_of("0123456789."));
   double number = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
   if (error != std::errc() || end != digits.end()) {

@@ -26,7 +26,8 @@ std::string encode_artifact(const Artifact& artifact) {
 Artifact decode_artifact(std::string_view bytes) {
   Strings fields = unpack_fields(bytes).value_or(Strings{});
   if (fields.size() != 3 || fields[0] != artifact_format) {
-    fail(ErrorCode::io, "the artifact is not of format {}, which this opforge reads", artifact_format);
+    fail(ErrorCode::io, "the artifact is not of format {}, which this opforge reads",
+         artifact_format);
   }
   try {
     const auto facts = nlohmann::json::parse(fields[1]);
@@ -50,7 +51,8 @@ Artifact decode_artifact(std::string_view bytes) {
   }
 }
 
-bool driver_loads(const std::optional<CudaVersion>& driver, CudaVersion nvrtc, const Target& target) {
+bool driver_loads(const std::optional<CudaVersion>& driver, CudaVersion nvrtc,
+                  const Target& target) {
   return !driver || (target.is_ptx() ? nvrtc <= *driver : nvrtc.major <= driver->major);
 }
 

@@ -45,6 +45,7 @@ Artifact decode_artifact(std::string_view bytes);
 
 /// Whether a driver loads what an NVRTC makes. A cubin needs the driver to be of NVRTC's major
 /// version or later; PTX needs it to be no older than NVRTC. An unknown driver loads anything.
-bool driver_loads(const std::optional<CudaVersion>& driver, CudaVersion nvrtc, const Target& target);
+bool driver_loads(const std::optional<CudaVersion>& driver, CudaVersion nvrtc,
+                  const Target& target);
 
 }  // namespace opforge::internal

@@ -71,9 +71,10 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
                             : run_nvrtc(job);
     artifact.request_key = request.key().hex();
     artifact.nvrtc_identity = toolchain.nvrtc.identity;
-    log_debug("compiled {} with NVRTC {} in {:.1f} ms ({} registers, {} bytes of stack, {} spilled)",
-              request.description(), version.text(), watch.milliseconds(), artifact.registers,
-              artifact.stack_bytes, artifact.spill_bytes);
+    log_debug(
+        "compiled {} with NVRTC {} in {:.1f} ms ({} registers, {} bytes of stack, {} spilled)",
+        request.description(), version.text(), watch.milliseconds(), artifact.registers,
+        artifact.stack_bytes, artifact.spill_bytes);
     return artifact;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::compile_failed) {
@@ -83,7 +84,8 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
     if (!toolchain.headers && log.find("open source file") != std::string::npos) {
       log += "\nnote: " + missing_headers_message(version);
     }
-    fail(error.code(), "cannot compile {} with NVRTC {}:\n{}", request.description(), version.text(), log);
+    fail(error.code(), "cannot compile {} with NVRTC {}:\n{}", request.description(),
+         version.text(), log);
   }
 }
 

@@ -48,7 +48,8 @@ class Compiler {
   NvrtcAbilities describe(const Path& library);
 
   /// Errors name the request, and the log in them names the files by their real paths.
-  Artifact compile(const Request& request, const Toolchain& toolchain, std::chrono::milliseconds limit);
+  Artifact compile(const Request& request, const Toolchain& toolchain,
+                   std::chrono::milliseconds limit);
 
  private:
   Isolation isolation_ = Isolation::always;

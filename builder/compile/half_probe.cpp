@@ -15,8 +15,8 @@ struct Trial {
   const char* statement;
 };
 
-// The scalar operators are called by name. Written as `a * b` they would compile anywhere, by way of
-// the conversions to float.
+// The scalar operators are called by name. Written as `a * b` they would compile anywhere, by way
+// of the conversions to float.
 constexpr std::array<Trial, 6> trials = {{
     {"half_operators", "h[0] = operator+(operator*(h[1], h[2]), h[3]);"},
     {"half2_operators", "h2[0] = h2[1] * h2[2] + h2[3];"},
@@ -27,15 +27,16 @@ constexpr std::array<Trial, 6> trials = {{
 }};
 
 Request trial_request(const Target& target, const Strings& defines, const std::string& body) {
-  Request request{
-      .op = "half_precision",
-      .variant = "trial",
-      .target = target,
-      .source = formatted("#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
-                          "__global__ void trial(__half* h, __half2* h2, __nv_bfloat16* b) {{ {} }}\n",
-                          body),
-      .entry = "trial",
-      .headers = std::make_shared<const SourceSet>(SourceSet{.external = {"cuda_fp16.h", "cuda_bf16.h"}})};
+  Request request{.op = "half_precision",
+                  .variant = "trial",
+                  .target = target,
+                  .source = formatted(
+                      "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
+                      "__global__ void trial(__half* h, __half2* h2, __nv_bfloat16* b) {{ {} }}\n",
+                      body),
+                  .entry = "trial",
+                  .headers = std::make_shared<const SourceSet>(
+                      SourceSet{.external = {"cuda_fp16.h", "cuda_bf16.h"}})};
   for (const auto& define : canonical_defines(defines)) {
     request.options.push_back("-D" + define);
   }

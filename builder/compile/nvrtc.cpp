@@ -123,7 +123,8 @@ class Program {
       arguments.push_back(option.c_str());
     }
     nvrtc_.check(nvrtc_.add_name(handle_, entry.c_str()));
-    const auto result = nvrtc_.compile(handle_, static_cast<int>(arguments.size()), arguments.data());
+    const auto result =
+        nvrtc_.compile(handle_, static_cast<int>(arguments.size()), arguments.data());
     if (result == NVRTC_ERROR_COMPILATION || result == NVRTC_ERROR_INVALID_OPTION) {
       throw Error(ErrorCode::compile_failed, log());
     }

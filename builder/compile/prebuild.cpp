@@ -35,7 +35,8 @@ Ops open_ops(const Catalog& catalog, const PrebuildOptions& options) {
   }
   if (ops.empty()) {
     fail(ErrorCode::invalid_argument, "there is nothing to build: {}",
-         options.all ? "DS_BUILD_<OP>=0 switches off every op" : "name an op or a path, or pass --all");
+         options.all ? "DS_BUILD_<OP>=0 switches off every op"
+                     : "name an op or a path, or pass --all");
   }
   return ops;
 }
@@ -54,7 +55,8 @@ std::size_t thread_count(int jobs) {
 
 class Prebuild {
  public:
-  Prebuild(Resolver& resolver, const PrebuildOptions& options) : resolver_(resolver), options_(options) {}
+  Prebuild(Resolver& resolver, const PrebuildOptions& options)
+      : resolver_(resolver), options_(options) {}
 
   void plan(const OpSource& op, const Target& listed, Compiler& compiler) {
     const Target target = op.preferred(listed);
@@ -85,8 +87,8 @@ class Prebuild {
     auto nvrtc = resolver_.toolchains().choose(target, driver_, compiler);
     nvrtc = nvrtc ? nvrtc : resolver_.toolchains().choose(target, std::nullopt, compiler);
     if (!nvrtc) {
-      result_.skipped.push_back(
-          {op.name(), target.name(), resolver_.toolchains().explain(target, std::nullopt, compiler)});
+      result_.skipped.push_back({op.name(), target.name(),
+                                 resolver_.toolchains().explain(target, std::nullopt, compiler)});
       return;
     }
     for (Request& request : requests) {
@@ -142,7 +144,8 @@ class Prebuild {
     const auto line_end = message.find('\n');
     const std::scoped_lock lock(mutex_);
     ++result_.failed;
-    if (logs_.emplace(line_end == std::string_view::npos ? message : message.substr(line_end)).second) {
+    if (logs_.emplace(line_end == std::string_view::npos ? message : message.substr(line_end))
+            .second) {
       result_.errors.emplace_back(message);
     }
     ++done_;
@@ -159,7 +162,8 @@ class Prebuild {
     const auto capacity = resolver_.settings().cache.capacity;
     if (!all_stored_) {
       result_.errors.emplace_back(
-          "no cache folder could be written, so nothing was kept. Set OPFORGE_CACHE_DIR, or use --output.");
+          "no cache folder could be written, so nothing was kept. Set OPFORGE_CACHE_DIR, or use "
+          "--output.");
     } else if (bytes_ > capacity) {
       warn_once("cache size", formatted("the build made {} and OPFORGE_CACHE_SIZE keeps only {}.",
                                         format_size(bytes_), format_size(capacity)));
@@ -183,7 +187,8 @@ class Prebuild {
 
 }  // namespace
 
-PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options) {
+PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
+                        const PrebuildOptions& options) {
   const Ops ops = open_ops(catalog, options);
   const std::size_t threads = thread_count(options.jobs);
   const TargetSelection selection = select_targets(options.arch);

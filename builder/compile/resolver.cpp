@@ -9,12 +9,14 @@ namespace opforge::internal {
 namespace {
 
 Digest cache_key(const Request& request, const Toolchain& toolchain) {
-  return Digest::of_fields({artifact_kind, artifact_format, request.key().hex(), toolchain.key().hex()});
+  return Digest::of_fields(
+      {artifact_kind, artifact_format, request.key().hex(), toolchain.key().hex()});
 }
 
 std::string jit_disabled_message(const std::string& variant) {
   return formatted(
-      "{} is not prebuilt, and OPFORGE_JIT=0 forbids compiling it. Prebuild it with `opforge build`, "
+      "{} is not prebuilt, and OPFORGE_JIT=0 forbids compiling it. Prebuild it with `opforge "
+      "build`, "
       "or unset OPFORGE_JIT.",
       variant);
 }
@@ -32,7 +34,9 @@ Blob blob_of(const Request& request, const Artifact& artifact) {
 }
 
 Resolver::Resolver(Settings settings)
-    : settings_(std::move(settings)), cache_(settings_.cache), toolchains_(settings_.nvrtc, cache_) {
+    : settings_(std::move(settings)),
+      cache_(settings_.cache),
+      toolchains_(settings_.nvrtc, cache_) {
   if (settings_.cache_size_problem) {
     warn_once("cache size", *settings_.cache_size_problem);
   }
@@ -40,7 +44,9 @@ Resolver::Resolver(Settings settings)
     try {
       const auto reason = distrust(folder, /*check_owner=*/false);
       if (reason && !settings_.cache.trust_shared) {
-        fail(ErrorCode::io, "{}, and its code gets executed (chmod o-w it, or set OPFORGE_TRUST_SHARED=1)", *reason);
+        fail(ErrorCode::io,
+             "{}, and its code gets executed (chmod o-w it, or set OPFORGE_TRUST_SHARED=1)",
+             *reason);
       }
       bundles_.emplace_back(folder);
     } catch (const Error& error) {
@@ -52,11 +58,13 @@ Resolver::Resolver(Settings settings)
 
 Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu& gpu,
                            Compiler& compiler) {
-  const TargetChoices choices =
-      settings_.forced_target ? TargetChoices{.best = {*settings_.forced_target}} : op.choices(gpu.sm);
+  const TargetChoices choices = settings_.forced_target
+                                    ? TargetChoices{.best = {*settings_.forced_target}}
+                                    : op.choices(gpu.sm);
   const auto refuse = [&](const Error& cause) {
-    return Error(cause.code(), formatted("cannot build {} for sm_{}{}: {}", op.name(), gpu.sm,
-                                         gpu.name.empty() ? "" : " (" + gpu.name + ")", cause.what()));
+    return Error(cause.code(),
+                 formatted("cannot build {} for sm_{}{}: {}", op.name(), gpu.sm,
+                           gpu.name.empty() ? "" : " (" + gpu.name + ")", cause.what()));
   };
   if (choices.best.empty()) {
     throw refuse(Error(ErrorCode::unsupported, op.obstacle({.sm = gpu.sm}).value_or("")));
@@ -119,8 +127,9 @@ std::optional<Resolved> Resolver::from_bundles(const Request& request,
            "older NVRTC, or update the driver",
            artifact.nvrtc_version.text(), driver.value_or(CudaVersion{}).text());
     } catch (const Error& error) {
-      warn_once(bundle.folder().native(), formatted("cannot use {} from the bundle {}: {}.",
-                                                    request.description(), bundle.folder().native(), error.what()));
+      warn_once(bundle.folder().native(),
+                formatted("cannot use {} from the bundle {}: {}.", request.description(),
+                          bundle.folder().native(), error.what()));
     }
   }
   return std::nullopt;
@@ -137,7 +146,8 @@ std::optional<Resolved> Resolver::from_cache(const Request& request, const Nvrtc
   return Resolved{decode_artifact(entry->payload), Resolved::Origin::cache, entry->stored};
 }
 
-Resolved Resolver::from_nvrtc(const Request& request, const NvrtcInstall& nvrtc, Compiler& compiler) {
+Resolved Resolver::from_nvrtc(const Request& request, const NvrtcInstall& nvrtc,
+                              Compiler& compiler) {
   const Stopwatch watch;
   const Toolchain toolchain = toolchains_.complete(nvrtc, *request.headers);
   const auto entry = cache_.find_or_make(cache_key(request, toolchain), [&] {

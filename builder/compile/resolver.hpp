@@ -40,8 +40,8 @@ class Resolver {
   Resolved resolve(const OpSource& op, const Variant& variant, const Gpu& gpu, Compiler& compiler);
 
   /// The request's artifact, if a bundle holds one that `driver` loads.
-  [[nodiscard]] std::optional<Resolved> from_bundles(const Request& request,
-                                                     const std::optional<CudaVersion>& driver) const;
+  [[nodiscard]] std::optional<Resolved> from_bundles(
+      const Request& request, const std::optional<CudaVersion>& driver) const;
   /// The request's artifact as `nvrtc` makes it: from the cache, else compiled.
   Resolved from_nvrtc(const Request& request, const NvrtcInstall& nvrtc, Compiler& compiler);
 

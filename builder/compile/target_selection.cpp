@@ -12,7 +12,8 @@ Targets visible_targets() {
   const GpuList list = list_gpus();
   if (list.gpus.empty()) {
     fail(ErrorCode::no_device,
-         "there is no GPU to build for. Name the targets with --arch (as in --arch '8.0 9.0+PTX') or "
+         "there is no GPU to build for. Name the targets with --arch (as in --arch '8.0 9.0+PTX') "
+         "or "
          "OPFORGE_ARCH_LIST.\nNo GPU is visible because {}",
          list.problem);
   }

@@ -67,7 +67,8 @@ std::string Toolchains::explain(const Target& target, const std::optional<CudaVe
                                 Compiler& compiler) {
   Strings causes;
   for (const NvrtcCandidate& candidate : all(compiler)) {
-    auto cause = candidate.install ? why_not(*candidate.install, target, driver) : candidate.problem;
+    auto cause =
+        candidate.install ? why_not(*candidate.install, target, driver) : candidate.problem;
     if (std::ranges::count(causes, cause) == 0) {
       causes.push_back(std::move(cause));
     }

@@ -25,7 +25,8 @@ struct NvrtcCandidate {
 /// process loads none of them. Threads may share it.
 class Toolchains {
  public:
-  Toolchains(std::optional<Path> choice, Cache& cache) : choice_(std::move(choice)), cache_(cache) {}
+  Toolchains(std::optional<Path> choice, Cache& cache)
+      : choice_(std::move(choice)), cache_(cache) {}
 
   /// Every NVRTC that was found, best first.
   std::vector<NvrtcCandidate> all(Compiler& compiler);

@@ -23,7 +23,8 @@ Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
          quote(path.native()), join(names, ", "));
   }
   if (path.filename() != "op.toml") {
-    fail(ErrorCode::invalid_op, "{} is not an op. Name a folder that has an op.toml.", path.native());
+    fail(ErrorCode::invalid_op, "{} is not an op. Name a folder that has an op.toml.",
+         path.native());
   }
   return real_path(path.has_parent_path() ? path.parent_path() : ".");
 }

@@ -39,7 +39,8 @@ class Reader {
 
   [[nodiscard]] Manifest read(std::string_view text) const {
     const toml::table root = parse(text);
-    if (const auto* format = root.get("format"); format != nullptr && format->value_or(0) != manifest_format) {
+    if (const auto* format = root.get("format");
+        format != nullptr && format->value_or(0) != manifest_format) {
       refuse(*format, formatted("this opforge reads only `format = {}`", manifest_format));
     }
     allow_only(root, {"format", "name", "requires", "uses", "options", "defines", "kernels"});
@@ -93,7 +94,8 @@ class Reader {
   void allow_only(const toml::table& table, const Strings& keys) const {
     for (const auto& [key, node] : members_of(table)) {
       if (std::ranges::count(keys, key) == 0) {
-        refuse(*node, formatted("unknown key {}. The keys here are {}.", quote(key), join(keys, ", ")));
+        refuse(*node,
+               formatted("unknown key {}. The keys here are {}.", quote(key), join(keys, ", ")));
       }
     }
   }
@@ -204,14 +206,16 @@ class Reader {
     } else if (const auto* labelled = node.as_table()) {
       for (const auto& [label, value] : members_of(*labelled)) {
         if (label.empty() || !std::ranges::all_of(label, is_identifier_character)) {
-          refuse(*value, formatted("{} is not a label. Use letters, digits and underscores.", quote(label)));
+          refuse(*value, formatted("{} is not a label. Use letters, digits and underscores.",
+                                   quote(label)));
         }
         add(*value, label, code_of(*value, name));
       }
     }
     if (result.values.empty()) {
       refuse(node, formatted("the axis '{}' needs values, as in [\"float\", \"double\"] or "
-                             "{{ fp32 = \"float\" }}", name));
+                             "{{ fp32 = \"float\" }}",
+                             name));
     }
     return result;
   }
@@ -237,9 +241,8 @@ class Reader {
       spec.entry += "<" + join(placeholders, ", ") + ">";
     }
     check_placeholders(spec, placeholders);
-    std::ranges::stable_sort(spec.axes, {}, [&](const Axis& each) {
-      return spec.entry.find("{" + each.name + "}");
-    });
+    std::ranges::stable_sort(
+        spec.axes, {}, [&](const Axis& each) { return spec.entry.find("{" + each.name + "}"); });
     return spec;
   }
 

@@ -33,13 +33,15 @@ std::string without_spaces(std::string_view text) {
 
 // A change to this text changes every request's key, and users' bundles would then miss.
 std::string generated_source(const Request& request) {
-  std::string source = formatted("// {}\n#define OPFORGE_SM {}\n", request.description(), request.target.sm);
+  std::string source =
+      formatted("// {}\n#define OPFORGE_SM {}\n", request.description(), request.target.sm);
   const Features features = request.target.features();
   for (const FeatureInfo& info : all_features) {
     source += formatted("#define {} {:d}\n", info.macro, features.contains(info.feature));
   }
-  return source + formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype(&{});\n",
-                            request.headers->root, entry_file_name, request.entry);
+  return source +
+         formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype(&{});\n",
+                   request.headers->root, entry_file_name, request.entry);
 }
 
 }  // namespace
@@ -71,9 +73,8 @@ OpSource::OpSource(IncludeSearch search, bool builtin)
 
 const Variant& OpSource::variant(std::string_view name) const {
   const std::string wanted = without_spaces(name);
-  const auto found = std::ranges::find(variants_, wanted, [](const Variant& variant) {
-    return without_spaces(variant.name);
-  });
+  const auto found = std::ranges::find(
+      variants_, wanted, [](const Variant& variant) { return without_spaces(variant.name); });
   if (found != variants_.end()) {
     return *found;
   }

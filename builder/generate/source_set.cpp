@@ -63,8 +63,8 @@ class Collector {
     }
     const std::string home = (search_.home / "").native();
     const bool at_home = !search_.home.empty() && path.native().starts_with(home);
-    std::string base = at_home ? "op/" + path.native().substr(home.size())
-                               : "include/" + path.filename().native();
+    std::string base =
+        at_home ? "op/" + path.native().substr(home.size()) : "include/" + path.filename().native();
     // The name is put between quotes in an #include line.
     std::ranges::replace_if(base, [](char c) { return c == '"' || c == '\\' || c == '\n'; }, '_');
     std::string name = base;
@@ -75,7 +75,8 @@ class Collector {
     return entry->second = name;
   }
 
-  /// For a name that cannot be rewritten where it stands: a file of that name includes the real one.
+  /// For a name that cannot be rewritten where it stands: a file of that name includes the real
+  /// one.
   void add_alias(const std::string& spelling, const std::optional<Path>& beside) {
     const auto name = reach(spelling, beside);
     if (!name) {

@@ -11,9 +11,9 @@ namespace opforge::internal {
 
 /// A source and every header of the user's that it can reach, as NVRTC gets them: in memory.
 ///
-/// NVRTC matches an `#include` against these names letter for letter. So each file has one name that
-/// says nothing of where it lies (`op/kernel.cuh`, `include/util.h`), and each `#include` of it is
-/// rewritten to that name, on the same line.
+/// NVRTC matches an `#include` against these names letter for letter. So each file has one name
+/// that says nothing of where it lies (`op/kernel.cuh`, `include/util.h`), and each `#include` of
+/// it is rewritten to that name, on the same line.
 struct SourceSet {
   /// The name of the file that the others were reached from.
   std::string root;

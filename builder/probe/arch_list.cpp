@@ -73,8 +73,9 @@ std::optional<Target> numbered_target(std::string_view word) {
     number.erase(last_digit - 1, 1);
   }
   const auto target = Target::from_name((ptx ? "compute_" : "sm_") + number);
-  const bool plausible = target && (std::ranges::count(known_sms, target->sm) > 0 ||
-                                    (target->sm > known_sms.back() && target->sm <= largest_future_sm));
+  const bool plausible =
+      target && (std::ranges::count(known_sms, target->sm) > 0 ||
+                 (target->sm > known_sms.back() && target->sm <= largest_future_sm));
   return plausible ? target : std::nullopt;
 }
 

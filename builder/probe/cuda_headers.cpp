@@ -21,7 +21,8 @@ std::optional<CudaHeaders> headers_in(const Path& folder) {
   if (!is_file(folder / "cuda_fp16.h")) {
     return std::nullopt;
   }
-  const auto number = integer_after(peek_file(folder / "cuda_runtime_api.h"), "#define CUDART_VERSION");
+  const auto number =
+      integer_after(peek_file(folder / "cuda_runtime_api.h"), "#define CUDART_VERSION");
   if (!number) {
     return std::nullopt;
   }

@@ -21,16 +21,22 @@ Gpu describe_gpu(int ordinal) {
   int minor = 0;
   std::array<char, 256> name{};
   std::size_t memory = 0;
-  cuda.check(cuda.device_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal), action);
-  cuda.check(cuda.device_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal), action);
+  cuda.check(cuda.device_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal),
+             action);
+  cuda.check(cuda.device_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal),
+             action);
   cuda.check(cuda.device_name(name.data(), name.size() - 1, ordinal), action);
   cuda.check(cuda.device_memory(&memory, ordinal), action);
-  return {.sm = 10 * major + minor, .driver = cuda.version, .name = name.data(), .memory_bytes = memory};
+  return {.sm = 10 * major + minor,
+          .driver = cuda.version,
+          .name = name.data(),
+          .memory_bytes = memory};
 }
 
 // The answer is the driver's version, the problem, then each GPU's sm, name and memory.
 Strings answer_list_gpus() {
-  Strings answer = {std::to_string(installed_driver_version().value_or(CudaVersion{}).number()), ""};
+  Strings answer = {std::to_string(installed_driver_version().value_or(CudaVersion{}).number()),
+                    ""};
   try {
     int count = 0;
     driver().check(driver().device_count(&count), "count the GPUs");
@@ -39,7 +45,8 @@ Strings answer_list_gpus() {
     }
     for (int ordinal = 0; ordinal < count; ++ordinal) {
       const Gpu gpu = describe_gpu(ordinal);
-      answer.insert(answer.end(), {std::to_string(gpu.sm), gpu.name, std::to_string(gpu.memory_bytes)});
+      answer.insert(answer.end(),
+                    {std::to_string(gpu.sm), gpu.name, std::to_string(gpu.memory_bytes)});
     }
   } catch (const Error& error) {
     return {answer[0], error.what()};
@@ -52,8 +59,8 @@ GpuList list_gpus() {
   try {
     answer = cuda_is_started() ? answer_list_gpus() : Helper().ask("gpus", {}, listing_limit);
   } catch (const Error& error) {
-    return {.problem = formatted("cannot list the GPUs: {}. Check nvidia-smi and opforge's install.",
-                                 error.what())};
+    return {.problem = formatted(
+                "cannot list the GPUs: {}. Check nvidia-smi and opforge's install.", error.what())};
   }
   const auto number = [&](std::size_t at) { return parse_integer(answer.at(at)).value_or(0); };
   GpuList list{.problem = answer.at(1)};

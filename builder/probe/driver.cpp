@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-
 #include "support/error.hpp"
 #include "support/shared_library.hpp"
 #include "support/text.hpp"
@@ -73,8 +72,9 @@ const Driver& start_cuda() {
   if (result == CUDA_ERROR_NO_DEVICE) {
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
     fail(ErrorCode::no_device, "the NVIDIA driver sees no GPU. {}",
-         visible == nullptr ? "Check nvidia-smi; in a container, pass --gpus all."
-                            : formatted("Check CUDA_VISIBLE_DEVICES, which is {}.", quote(visible)));
+         visible == nullptr
+             ? "Check nvidia-smi; in a container, pass --gpus all."
+             : formatted("Check CUDA_VISIBLE_DEVICES, which is {}.", quote(visible)));
   }
   if (result != CUDA_SUCCESS) {
     fail(ErrorCode::no_device,

@@ -58,9 +58,10 @@ int cgroup_cpu_limit() {
 }  // namespace
 
 HostInfo describe_host() {
-  constexpr std::array of_interest = {"sse4_2",   "avx",      "avx2",        "fma",         "f16c",
-                                      "avx512f",  "avx512bw", "avx512vl",    "avx512_bf16", "avx512_fp16",
-                                      "amx_bf16", "asimd",    "asimdhp",     "bf16",        "sve"};
+  constexpr std::array of_interest = {"sse4_2",      "avx",         "avx2",     "fma",
+                                      "f16c",        "avx512f",     "avx512bw", "avx512vl",
+                                      "avx512_bf16", "avx512_fp16", "amx_bf16", "asimd",
+                                      "asimdhp",     "bf16",        "sve"};
   const std::string cpuinfo = peek_file("/proc/cpuinfo", 8192);
   HostInfo host{.cpu_name = cpu_field(cpuinfo, "model name"), .usable_cpus = usable_cpu_count()};
   const Strings flags = split(cpu_field(cpuinfo, "flags") + cpu_field(cpuinfo, "Features"), " ");

@@ -85,16 +85,20 @@ std::string LibrarySearch::description() {
     if (!path) {
       return formatted("{} (not set)", name);
     }
-    return formatted("{} ({}{})", name, path->native(), is_folder(*path) ? "" : ", which does not exist");
+    return formatted("{} ({}{})", name, path->native(),
+                     is_folder(*path) ? "" : ", which does not exist");
   };
   return formatted(
-      "this process, the pip wheels of the Python in use, {}, {}, LD_LIBRARY_PATH, /usr/local/cuda* "
+      "this process, the pip wheels of the Python in use, {}, {}, LD_LIBRARY_PATH, "
+      "/usr/local/cuda* "
       "and the system's library folders",
       variable("CONDA_PREFIX"), variable("CUDA_HOME"));
 }
 
 void LibrarySearch::add(const Path& folder, const char* origin) {
-  const auto same = [&](const LibraryFolder& other) { return other.path.native() == folder.native(); };
+  const auto same = [&](const LibraryFolder& other) {
+    return other.path.native() == folder.native();
+  };
   if (std::ranges::none_of(folders_, same) && is_folder(folder)) {
     folders_.push_back({folder, origin});
   }
@@ -180,7 +184,8 @@ std::vector<LibraryFile> libraries_in(const LibraryFolder& folder, std::string_v
   std::vector<LibraryFile> found;
   for (int major = newest_cuda_major; major >= oldest_cuda_major; --major) {
     const bool minor_in_name = major == 11 && stem == "libnvrtc";
-    const Path path = formatted("{}/{}.so.{}{}", folder.path.native(), stem, major, minor_in_name ? ".2" : "");
+    const Path path =
+        formatted("{}/{}.so.{}{}", folder.path.native(), stem, major, minor_in_name ? ".2" : "");
     if (is_file(path)) {
       found.push_back({path, folder.origin, major});
     }

@@ -12,8 +12,9 @@ constexpr const char* variable = "OPFORGE_NVRTC";
 
 NvrtcSearch chosen(const Path& choice) {
   if (to_lower(choice.native()) == "none") {
-    return {.problem = "NVRTC is switched off by OPFORGE_NVRTC=none. Unset it, or name a bundle in "
-                       "OPFORGE_PREBUILT."};
+    return {.problem =
+                "NVRTC is switched off by OPFORGE_NVRTC=none. Unset it, or name a bundle in "
+                "OPFORGE_PREBUILT."};
   }
   if (is_file(choice)) {
     return {.libraries = {{choice, variable}}};
@@ -24,9 +25,9 @@ NvrtcSearch chosen(const Path& choice) {
       return {.libraries = {found.front()}};
     }
   }
-  return {.problem = formatted("OPFORGE_NVRTC is {}, which {}. Point it at a libnvrtc.so, or unset it.",
-                               quote(choice.native()),
-                               is_folder(choice) ? "holds no NVRTC" : "does not exist")};
+  return {.problem = formatted(
+              "OPFORGE_NVRTC is {}, which {}. Point it at a libnvrtc.so, or unset it.",
+              quote(choice.native()), is_folder(choice) ? "holds no NVRTC" : "does not exist")};
 }
 
 }  // namespace
@@ -37,10 +38,10 @@ NvrtcSearch find_nvrtcs(const std::optional<Path>& choice) {
   }
   NvrtcSearch search{.libraries = LibrarySearch().find(stem)};
   if (search.libraries.empty()) {
-    search.problem = formatted(
-        "no NVRTC was found in {}. Install one ({}), or set OPFORGE_NVRTC to one.",
-        LibrarySearch::description(),
-        nvrtc_install_command(installed_driver_version().value_or(oldest_cuda).major));
+    search.problem =
+        formatted("no NVRTC was found in {}. Install one ({}), or set OPFORGE_NVRTC to one.",
+                  LibrarySearch::description(),
+                  nvrtc_install_command(installed_driver_version().value_or(oldest_cuda).major));
   }
   return search;
 }

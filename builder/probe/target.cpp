@@ -22,7 +22,9 @@ void add_generation(Targets& targets, int sm, Target::Format format) {
     targets.push_back({sm, Target::Scope::arch, format});
   }
   targets.push_back({sm, Target::Scope::portable, format});
-  const auto exists = [&](int other) { return other == sm || std::ranges::count(known_sms, other) > 0; };
+  const auto exists = [&](int other) {
+    return other == sm || std::ranges::count(known_sms, other) > 0;
+  };
   for (int other = sm; other / 10 == sm / 10; --other) {
     if (other >= first_family_sm && exists(other) && same_family(sm, other)) {
       targets.push_back({other, Target::Scope::family, format});

@@ -39,7 +39,7 @@ inline constexpr std::array<FeatureInfo, 6> all_features = {{
 Strings feature_names(const Features& features);
 
 /// Every compute capability that PyTorch or an NVRTC names, as 10 * major + minor.
-inline constexpr std::array known_sms = {35, 37, 50, 52, 53,  60,  61,  62,  70,  72,  75, 80,
+inline constexpr std::array known_sms = {35, 37, 50, 52, 53, 60,  61,  62,  70,  72,  75,  80,
                                          86, 87, 88, 89, 90, 100, 101, 103, 107, 110, 120, 121};
 
 /// What a compile produces code for.

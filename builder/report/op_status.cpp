@@ -10,11 +10,12 @@ namespace {
 
 bool bundles_hold_all(const Resolver& resolver, const OpSource& op, const Targets& targets,
                       const std::optional<CudaVersion>& driver) {
-  return !resolver.bundles().empty() && std::ranges::all_of(op.variants(), [&](const Variant& variant) {
-    return std::ranges::any_of(targets, [&](const Target& target) {
-      return resolver.from_bundles(op.request(variant, target), driver).has_value();
-    });
-  });
+  return !resolver.bundles().empty() &&
+         std::ranges::all_of(op.variants(), [&](const Variant& variant) {
+           return std::ranges::any_of(targets, [&](const Target& target) {
+             return resolver.from_bundles(op.request(variant, target), driver).has_value();
+           });
+         });
 }
 
 /// What one bundle has of an op.
@@ -28,7 +29,8 @@ Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
   Holdings holdings;
   const auto contents = bundle.contents();
   for (const auto& [key, labels] : contents) {
-    if (const auto target = labels.name == op.name() ? Target::from_name(labels.target) : std::nullopt) {
+    if (const auto target =
+            labels.name == op.name() ? Target::from_name(labels.target) : std::nullopt) {
       holdings.targets.insert(*target);
     }
   }
@@ -44,12 +46,14 @@ Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
 }  // namespace
 
 OpOnTarget check_op(Resolver& resolver, const OpSource& op, const Gpu& gpu, Compiler& compiler) {
-  OpOnTarget status{.target = Target{.sm = gpu.sm}.name(),
-                    .installed = bundles_hold_all(resolver, op, runnable_targets(gpu.sm), gpu.driver)};
+  OpOnTarget status{
+      .target = Target{.sm = gpu.sm}.name(),
+      .installed = bundles_hold_all(resolver, op, runnable_targets(gpu.sm), gpu.driver)};
   try {
     const Resolved first = resolver.resolve(op, op.variants().front(), gpu, compiler);
     // One variant speaks for the rest only if they can be compiled as it was.
-    if (!status.installed && (first.origin == Resolved::Origin::bundle || !resolver.settings().jit)) {
+    if (!status.installed &&
+        (first.origin == Resolved::Origin::bundle || !resolver.settings().jit)) {
       for (const Variant& variant : op.variants()) {
         resolver.resolve(op, variant, gpu, compiler);
       }
@@ -91,8 +95,9 @@ OpStatus sum_up(const Resolver& resolver, const OpSource& op, std::vector<OpOnTa
     } else if (status.targets.empty() && !held.empty()) {
       status.installed = bundles_hold_all(resolver, op, held, std::nullopt);
     } else if (!held.empty()) {
-      status.notes.push_back(formatted("the bundle {} has {} for {}, which does not serve every GPU here.",
-                                       bundle.folder().native(), op.name(), join(target_names(held), " ")));
+      status.notes.push_back(
+          formatted("the bundle {} has {} for {}, which does not serve every GPU here.",
+                    bundle.folder().native(), op.name(), join(target_names(held), " ")));
     }
   }
   return status;

@@ -46,7 +46,8 @@ std::vector<Subject> subjects_of(const ArchList& list, const GpuList& visible) {
 }
 
 /// The best target that some NVRTC builds for the subject, and that NVRTC.
-std::optional<std::pair<Target, NvrtcInstall>> compiler_for(Resolver& resolver, const Subject& subject,
+std::optional<std::pair<Target, NvrtcInstall>> compiler_for(Resolver& resolver,
+                                                            const Subject& subject,
                                                             Compiler& compiler) {
   Targets targets = runnable_targets(subject.gpu.sm);
   targets.insert(targets.begin(), subject.target);
@@ -63,16 +64,19 @@ TargetStatus check_target(Resolver& resolver, const Subject& subject, const Stri
   const auto choice = compiler_for(resolver, subject, compiler);
   if (!choice) {
     return {subject.target,
-            {.problem = resolver.toolchains().explain({.sm = subject.gpu.sm}, subject.gpu.driver, compiler)}};
+            {.problem = resolver.toolchains().explain({.sm = subject.gpu.sm}, subject.gpu.driver,
+                                                      compiler)}};
   }
-  return {subject.target, probe_half_support(resolver, choice->first, choice->second, defines, compiler)};
+  return {subject.target,
+          probe_half_support(resolver, choice->first, choice->second, defines, compiler)};
 }
 
 /// Does all the compiles, in parallel: each subject's trials, and each op for each subject.
 void check_subjects(Session& session, const std::vector<Subject>& subjects,
                     const ReportOptions& options, Report& report) {
   std::vector<std::shared_ptr<const OpSource>> ops;
-  for (const BuiltinOp& op : session.catalog().ops.first(options.environment_only ? 0 : session.catalog().ops.size())) {
+  for (const BuiltinOp& op :
+       session.catalog().ops.first(options.environment_only ? 0 : session.catalog().ops.size())) {
     ops.push_back(session.catalog().open(std::string(op.name)));
   }
   Resolver& resolver = session.resolver();
@@ -90,9 +94,9 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
   parallel_for<Compiler>((ops.size() + 1) * subjects.size(), report.host.usable_cpus, work);
 
   for (std::size_t row = 0; row < ops.size(); ++row) {
-    const std::string no_gpu = formatted(
-        "{} needs a GPU, and {} To ask about a GPU that is not here, pass --arch.", ops[row]->name(),
-        report.gpus.problem);
+    const std::string no_gpu =
+        formatted("{} needs a GPU, and {} To ask about a GPU that is not here, pass --arch.",
+                  ops[row]->name(), report.gpus.problem);
     report.ops.push_back(sum_up(resolver, *ops[row], std::move(results[row]), no_gpu));
     if (options.verify) {
       report.ops.back().verification = verify_op(session, session.catalog().ops[row], report.gpus);
@@ -103,7 +107,8 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
 void find_compilers(Resolver& resolver, const std::vector<Subject>& subjects, Report& report) {
   Compiler compiler;
   report.nvrtcs = resolver.toolchains().all(compiler);
-  if (const auto choice = subjects.empty() ? std::nullopt : compiler_for(resolver, subjects.front(), compiler)) {
+  if (const auto choice =
+          subjects.empty() ? std::nullopt : compiler_for(resolver, subjects.front(), compiler)) {
     report.nvrtc = choice->second;
   }
   for (const NvrtcCandidate& candidate : report.nvrtcs) {
@@ -145,7 +150,8 @@ void add_setup_warnings(const Resolver& resolver, Report& report) {
                                    variable, quote(path->native())));
     }
   }
-  warnings.insert(warnings.end(), resolver.bundle_problems().begin(), resolver.bundle_problems().end());
+  warnings.insert(warnings.end(), resolver.bundle_problems().begin(),
+                  resolver.bundle_problems().end());
   if (const auto& problem = resolver.settings().cache_size_problem) {
     warnings.push_back(*problem);
   }
@@ -154,7 +160,8 @@ void add_setup_warnings(const Resolver& resolver, Report& report) {
   }
   if (report.host.shared_memory_bytes.value_or(least_shared_memory) < least_shared_memory) {
     warnings.emplace_back(
-        "/dev/shm is smaller than 512 MiB, which can make NCCL fail. In Docker, pass --shm-size=1g.");
+        "/dev/shm is smaller than 512 MiB, which can make NCCL fail. In Docker, pass "
+        "--shm-size=1g.");
   }
 }
 

@@ -26,12 +26,13 @@ Json json_of(const OpOnTarget& target) {
 }
 
 Json json_of(const OpStatus& op) {
-  Json json = {{"name", op.name},
-               {"installed", op.installed},
-               {"compatible", op.compatible},
-               {"reason", op.reason},
-               {"notes", op.notes},
-               {"targets", list_of(op.targets, [](const auto& target) { return json_of(target); })}};
+  Json json = {
+      {"name", op.name},
+      {"installed", op.installed},
+      {"compatible", op.compatible},
+      {"reason", op.reason},
+      {"notes", op.notes},
+      {"targets", list_of(op.targets, [](const auto& target) { return json_of(target); })}};
   if (op.verification) {
     const auto outcome = op.verification->outcome;
     json["verified"] = outcome == Verification::Outcome::not_run
@@ -110,7 +111,8 @@ std::string to_json(const Report& report) {
                             {"version", report.headers->version.text()}};
   }
   if (report.cublaslt) {
-    json["cublaslt"] = {{"path", report.cublaslt->path.native()}, {"version", report.cublaslt->version}};
+    json["cublaslt"] = {{"path", report.cublaslt->path.native()},
+                        {"version", report.cublaslt->version}};
   }
   if (report.host.shared_memory_bytes) {
     json["shared_memory_bytes"] = *report.host.shared_memory_bytes;

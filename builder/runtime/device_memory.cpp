@@ -43,8 +43,9 @@ void DeviceMemory::read(void* destination, std::size_t bytes, std::size_t offset
   check_range(destination, bytes, offset);
   const DeviceScope scope(device_);
   finish_queued_work();
-  driver().check(driver().copy_to_host(destination, std::bit_cast<CUdeviceptr>(data_ + offset), bytes),
-                 "copy from the GPU");
+  driver().check(
+      driver().copy_to_host(destination, std::bit_cast<CUdeviceptr>(data_ + offset), bytes),
+      "copy from the GPU");
 }
 
 void DeviceMemory::check_range(const void* host, std::size_t bytes, std::size_t offset) const {

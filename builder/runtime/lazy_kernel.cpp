@@ -42,9 +42,11 @@ const LoadedKernel& LazyKernel::load(int device) {
   Resolved resolved = resolver_->resolve(*op_, variant_, describe_gpu(device), compiler);
   const std::string name = formatted("{} {}", op_->name(), variant_.name);
   if (!resolved.fallback_reason.empty()) {
-    log_debug("{} falls back to {}: {}", name, resolved.artifact.target.name(), resolved.fallback_reason);
+    log_debug("{} falls back to {}: {}", name, resolved.artifact.target.name(),
+              resolved.fallback_reason);
   }
-  const std::pair identity(resolved.artifact.request_key + resolved.artifact.nvrtc_identity, device);
+  const std::pair identity(resolved.artifact.request_key + resolved.artifact.nvrtc_identity,
+                           device);
   const auto load_it = [&] {
     return std::make_shared<const LoadedKernel>(std::move(resolved.artifact), name, device);
   };

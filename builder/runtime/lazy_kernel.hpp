@@ -16,7 +16,8 @@ namespace opforge::internal {
 class LazyKernel {
  public:
   /// `variant` is one of `op`'s own.
-  LazyKernel(std::shared_ptr<Resolver> resolver, std::shared_ptr<const OpSource> op, const Variant& variant)
+  LazyKernel(std::shared_ptr<Resolver> resolver, std::shared_ptr<const OpSource> op,
+             const Variant& variant)
       : resolver_(std::move(resolver)), op_(std::move(op)), variant_(variant) {}
 
   /// After the first call for a device, this is one atomic load. `device` must be a valid ordinal.

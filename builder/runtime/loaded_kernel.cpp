@@ -27,11 +27,13 @@ LoadedKernel::LoadedKernel(Artifact artifact, std::string name, int device)
     : artifact_(std::move(artifact)), name_(std::move(name)), device_(device) {
   const DeviceScope scope(device);
   const std::string image = std::exchange(artifact_.image, "");
-  const std::string action =
-      formatted("load {} ({} from NVRTC {}) on device {}, whose driver supports CUDA {}", name_,
-                artifact_.target.name(), artifact_.nvrtc_version.text(), device, driver_.version.text());
+  const std::string action = formatted(
+      "load {} ({} from NVRTC {}) on device {}, whose driver supports CUDA {}", name_,
+      artifact_.target.name(), artifact_.nvrtc_version.text(), device, driver_.version.text());
   CUlibrary library = nullptr;
-  driver_.check(driver_.load_library(&library, image.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0), action);
+  driver_.check(
+      driver_.load_library(&library, image.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      action);
   library_.reset(library);
   driver_.check(driver_.library_kernel(&kernel_, library, artifact_.symbol.c_str()), action);
   // The driver loads lazily. This makes it do so now, so that a failure precedes any launch.
@@ -49,10 +51,11 @@ void LoadedKernel::launch_erased(const Launch& config, detail::Arguments argumen
     allow_shared_bytes(config.shared_bytes);
   }
   const auto& [grid, block, shared_bytes, stream, device] = config;
-  const CUresult result =
-      driver_.launch(reinterpret_cast<CUfunction>(kernel_), grid.x, grid.y, grid.z, block.x, block.y,
-                     block.z, shared_bytes, stream, const_cast<void**>(arguments.values), nullptr);
-  if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) [[unlikely]] {
+  const CUresult result = driver_.launch(reinterpret_cast<CUfunction>(kernel_), grid.x, grid.y,
+                                         grid.z, block.x, block.y, block.z, shared_bytes, stream,
+                                         const_cast<void**>(arguments.values), nullptr);
+  if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
+      [[unlikely]] {
     refuse(config, formatted("{}. The kernel takes blocks of up to {} threads, as far as its {} "
                              "registers a thread allow, and a grid's y and z go up to 65535",
                              driver_.describe(result),
@@ -89,9 +92,11 @@ void LoadedKernel::allow_shared_bytes(std::size_t bytes) const {
       driver_.set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                    static_cast<int>(bytes), kernel_, device_) != CUDA_SUCCESS) {
     int limit = 0;
-    driver_.device_attribute(&limit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device_);
+    driver_.device_attribute(&limit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                             device_);
     fail(ErrorCode::invalid_argument,
-         "cannot launch {} with {} bytes of dynamic shared memory: device {} gives a block {} in all",
+         "cannot launch {} with {} bytes of dynamic shared memory: device {} gives a block {} in "
+         "all",
          name_, bytes, device_, limit);
   }
   allowed_shared_bytes_ = bytes;

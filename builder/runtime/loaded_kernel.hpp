@@ -25,7 +25,8 @@ class LoadedKernel {
 
   template <typename... Args>
   void launch(const Launch& config, const Args&... arguments) const {
-    detail::with_arguments([&](detail::Arguments view) { launch_erased(config, view); }, arguments...);
+    detail::with_arguments([&](detail::Arguments view) { launch_erased(config, view); },
+                           arguments...);
   }
 
  private:

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "opforge/launch.hpp"
@@ -20,7 +22,8 @@ struct PointerName {
 /// Works out which device a call is for, from its pointers and its stream.
 class Placement {
  public:
-  /// `device` may be `infer_device`. Otherwise the caller's word is taken, and pointers are ignored.
+  /// `device` may be `infer_device`. Otherwise the caller's word is taken, and pointers are
+  /// ignored.
   explicit Placement(int device) : device_(device), inferring_(device == infer_device) {}
 
   /// Throws if the pointer is on another device than an earlier one. False if CUDA does not know
@@ -34,6 +37,15 @@ class Placement {
   int device_;
   bool inferring_;
   PointerName first_;
+
+  /// The allocations met most recently. Tensors mostly lie side by side in a few large ones, and a
+  /// pointer into one of these needs no question to the driver.
+  struct Allocation {
+    std::uintptr_t start = 0;
+    std::size_t size = 0;
+  };
+  std::array<Allocation, 8> known_{};
+  std::size_t known_count_ = 0;
 };
 
 }  // namespace opforge::internal

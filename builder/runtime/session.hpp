@@ -19,7 +19,8 @@ class Session {
   [[nodiscard]] Resolver& resolver() const { return *resolver_; }
 
   /// The same kernel for the same sources, however often the op is opened.
-  std::shared_ptr<LazyKernel> kernel(const std::shared_ptr<const OpSource>& op, std::string_view variant);
+  std::shared_ptr<LazyKernel> kernel(const std::shared_ptr<const OpSource>& op,
+                                     std::string_view variant);
 
  private:
   Catalog catalog_;

@@ -34,7 +34,8 @@ struct AdamOptions {
   bool adamw = true;
   bool bias_correction = true;
 
-  // Values in device memory, read when the update runs: a graph's replay sees them as they are then.
+  // Values in device memory, read when the update runs: a graph's replay sees them as they are
+  // then.
   /// Used in place of `learning_rate`.
   const float* device_learning_rate = nullptr;
   /// Each gradient is divided by it.

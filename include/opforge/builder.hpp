@@ -44,14 +44,16 @@ class OPFORGE_API Op {
   std::shared_ptr<const internal::OpSource> source_;
 };
 
-/// Loads ops. It reads the OPFORGE_* variables when it is made. Copies share it, and so may threads;
-/// what it returns may outlive it. Nothing starts CUDA before a kernel is launched or prepared.
+/// Loads ops. It reads the OPFORGE_* variables when it is made. Copies share it, and so may
+/// threads; what it returns may outlive it. Nothing starts CUDA before a kernel is launched or
+/// prepared.
 class OPFORGE_API Builder {
  public:
   Builder();
 
   /// A built-in op by name, or a user's by the path of its folder.
-  [[nodiscard]] Op load(const std::filesystem::path& name_or_path, const LoadOptions& options = {}) const;
+  [[nodiscard]] Op load(const std::filesystem::path& name_or_path,
+                        const LoadOptions& options = {}) const;
 
   /// What `opforge report --json --arch <arch_list>` prints.
   [[nodiscard]] std::string report_json(std::string_view arch_list = {}) const;

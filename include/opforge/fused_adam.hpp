@@ -18,8 +18,9 @@ class OPFORGE_API FusedAdam {
  public:
   explicit FusedAdam(const Builder& builder = Builder());
 
-  /// Queues one update of every tensor on `options.stream` and returns. Dtypes may be mixed; devices
-  /// may not. If anything is wrong with the arguments, it throws before it queues any update.
+  /// Queues one update of every tensor on `options.stream` and returns. Dtypes may be mixed;
+  /// devices may not. If anything is wrong with the arguments, it throws before it queues any
+  /// update.
   void step(std::span<const AdamTensor> tensors, const AdamOptions& options = {}) const;
 
  private:

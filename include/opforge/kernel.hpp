@@ -34,7 +34,8 @@ class OPFORGE_API Kernel {
   /// parameters in count and size.
   template <typename... Args>
   void launch(const Launch& config, const Args&... arguments) const {
-    detail::with_arguments([&](detail::Arguments view) { launch_erased(config, view); }, arguments...);
+    detail::with_arguments([&](detail::Arguments view) { launch_erased(config, view); },
+                           arguments...);
   }
 
   /// Does now what the first launch on `device` would: finds or compiles the code, and loads it.

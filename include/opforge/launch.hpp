@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-/// What `cudaStream_t` and `CUstream` point to, so that either can be passed with no CUDA header here.
+/// What `cudaStream_t` and `CUstream` point to, so that either can be passed with no CUDA header
+/// here.
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
 namespace opforge {

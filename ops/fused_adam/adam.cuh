@@ -13,8 +13,10 @@ __device__ inline bool is_skipped(const float* flag) {
 class Rule {
  public:
   __device__ Rule(const Hyperparameters& hyper, const Tensor& tensor) : hyper_(hyper) {
-    const float step = tensor.device_step != nullptr ? static_cast<float>(*tensor.device_step) : tensor.step;
-    const float rate = hyper.device_learning_rate != nullptr ? *hyper.device_learning_rate : hyper.learning_rate;
+    const float step =
+        tensor.device_step != nullptr ? static_cast<float>(*tensor.device_step) : tensor.step;
+    const float rate =
+        hyper.device_learning_rate != nullptr ? *hyper.device_learning_rate : hyper.learning_rate;
     unscale_ = hyper.device_grad_scale != nullptr ? 1.0F / *hyper.device_grad_scale : 1.0F;
     step_size_ = rate / bias_correction(hyper.first, step);
     root_correction_ = rsqrtf(bias_correction(hyper.second, step));
@@ -63,8 +65,10 @@ __global__ void __launch_bounds__(block_threads) update(const UpdateArguments ar
   }
   const int slot = slot_of_block(arguments);
   const Tensor& tensor = arguments.tensors[slot];
-  const long long start = static_cast<long long>(blockIdx.x - arguments.first_block[slot]) * Fragment::tile_size;
-  const int count = static_cast<int>(min(tensor.count - start, static_cast<long long>(Fragment::tile_size)));
+  const long long tile = blockIdx.x - arguments.first_block[slot];
+  const long long start = max(tile * Fragment::tile_size - tensor.lead, 0LL);
+  const long long end = min((tile + 1) * Fragment::tile_size - tensor.lead, tensor.count);
+  const int count = static_cast<int>(end - start);
   T* const params = static_cast<T*>(tensor.param) + start;
   const T* const grads = static_cast<const T*>(tensor.grad) + start;
   T* const exp_avgs = static_cast<T*>(tensor.exp_avg) + start;

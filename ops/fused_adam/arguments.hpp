@@ -13,6 +13,10 @@ constexpr int block_threads = 256;
 /// A block updates one tile: this much of each of a tensor's four arrays.
 constexpr int tile_bytes = 16 * block_threads;
 
+/// Tiles start on the parameter's cache lines, whatever its offset in a flat buffer: a tensor's
+/// first tile is short by the part of a line that lies before it.
+constexpr int line_bytes = 128;
+
 struct Tensor {
   void* param;
   const void* grad;
@@ -22,6 +26,8 @@ struct Tensor {
   /// Used in place of `step` unless null.
   const long long* device_step;
   float step;
+  /// How many elements the first tile is short by.
+  int lead;
 };
 
 struct Moment {

@@ -43,10 +43,11 @@ void refuse_frozen_steps(std::span<const AdamTensor> tensors, const AdamOptions&
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   driver().check(driver().stream_is_capturing(options.stream, &capture), "use the stream");
   if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-    fail(ErrorCode::invalid_argument,
-         "fused_adam: the stream is being captured, and every replay would repeat tensors[{}].step. "
-         "Give each tensor a device_step.",
-         frozen - tensors.begin());
+    fail(
+        ErrorCode::invalid_argument,
+        "fused_adam: the stream is being captured, and every replay would repeat tensors[{}].step. "
+        "Give each tensor a device_step.",
+        frozen - tensors.begin());
   }
 }
 
@@ -81,8 +82,10 @@ void update_tensors(const LoadedKernel& kernel, const DTypeInfo& type,
   int slots = 0;
   std::int64_t blocks = 0;
   const auto flush = [&] {
-    std::ranges::fill(std::span(arguments.first_block).subspan(slots), std::numeric_limits<unsigned>::max());
-    kernel.launch({.grid = blocks, .block = adam::block_threads, .stream = options.stream}, arguments);
+    std::ranges::fill(std::span(arguments.first_block).subspan(slots),
+                      std::numeric_limits<unsigned>::max());
+    kernel.launch({.grid = blocks, .block = adam::block_threads, .stream = options.stream},
+                  arguments);
     slots = 0;
     blocks = 0;
   };
@@ -90,18 +93,22 @@ void update_tensors(const LoadedKernel& kernel, const DTypeInfo& type,
     if (tensor.dtype != type.dtype || tensor.count == 0) {
       continue;
     }
-    const std::int64_t tiles = (tensor.count + tile_size - 1) / tile_size;
+    const auto lead = static_cast<int>(reinterpret_cast<std::uintptr_t>(tensor.param) %
+                                       adam::line_bytes / type.size);
+    const std::int64_t tiles = (lead + tensor.count + tile_size - 1) / tile_size;
     if (slots == adam::UpdateArguments::capacity || blocks + tiles > largest_grid) {
       flush();
     }
     arguments.first_block[slots] = static_cast<unsigned>(blocks);
-    arguments.tensors[slots] = {.param = tensor.param,
-                                .grad = tensor.grad,
-                                .exp_avg = tensor.exp_avg,
-                                .exp_avg_sq = tensor.exp_avg_sq,
-                                .count = tensor.count,
-                                .device_step = reinterpret_cast<const long long*>(tensor.device_step),
-                                .step = static_cast<float>(tensor.step)};
+    arguments.tensors[slots] = {
+        .param = tensor.param,
+        .grad = tensor.grad,
+        .exp_avg = tensor.exp_avg,
+        .exp_avg_sq = tensor.exp_avg_sq,
+        .count = tensor.count,
+        .device_step = reinterpret_cast<const long long*>(tensor.device_step),
+        .step = static_cast<float>(tensor.step),
+        .lead = lead};
     ++slots;
     blocks += tiles;
   }

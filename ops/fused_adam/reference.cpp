@@ -29,8 +29,9 @@ ExpectedAdamElement reference_adam(const AdamElement& before, std::int64_t step,
   const double grad_error = 3 * unit * (std::abs(given_grad) + std::abs(added));
 
   const double average = beta1 * old_average + (1 - beta1) * grad;
-  const double average_error = 3 * unit * (beta1 * std::abs(old_average) + (1 - beta1) * std::abs(grad)) +
-                               (1 - beta1) * grad_error;
+  const double average_error =
+      3 * unit * (beta1 * std::abs(old_average) + (1 - beta1) * std::abs(grad)) +
+      (1 - beta1) * grad_error;
   const double square = beta2 * old_square + (1 - beta2) * grad * grad;
   const double square_error = 4 * unit * square + (1 - beta2) * 2 * std::abs(grad) * grad_error;
 

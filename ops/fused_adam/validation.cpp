@@ -43,15 +43,16 @@ template <typename... Args>
 
 void validate_options(const AdamOptions& options) {
   // Each test is one that a NaN fails.
-  for (const auto& [name, value] : {std::pair("learning_rate", options.learning_rate),
-                                    std::pair("epsilon", options.epsilon),
-                                    std::pair("weight_decay", options.weight_decay)}) {
+  for (const auto& [name, value] :
+       {std::pair("learning_rate", options.learning_rate), std::pair("epsilon", options.epsilon),
+        std::pair("weight_decay", options.weight_decay)}) {
     const bool valid = value >= 0 && value <= std::numeric_limits<float>::max();
     if (!valid) {
       refuse("{} is {}, and must be finite and at least 0", name, value);
     }
   }
-  for (const auto& [name, value] : {std::pair("beta1", options.beta1), std::pair("beta2", options.beta2)}) {
+  for (const auto& [name, value] :
+       {std::pair("beta1", options.beta1), std::pair("beta2", options.beta2)}) {
     const bool valid = value >= 0 && value < 1;
     if (!valid) {
       refuse("{} is {}, and must be at least 0 and below 1", name, value);
@@ -76,7 +77,8 @@ void validate_arrays(const AdamTensor& tensor, std::size_t index) {
     for (std::size_t second = 0; second < first; ++second) {
       const std::uintptr_t other = address_of(arrays[second].pointer);
       if (std::max(address, other) - std::min(address, other) < tensor.count * element_size) {
-        refuse("tensors[{0}{1} overlaps tensors[{0}{2}", index, arrays[first].name, arrays[second].name);
+        refuse("tensors[{0}{1} overlaps tensors[{0}{2}", index, arrays[first].name,
+               arrays[second].name);
       }
     }
   }

@@ -42,7 +42,8 @@ double decode(std::uint32_t bits, const DTypeInfo& type) {
                                             : std::numeric_limits<double>::quiet_NaN();
   }
   const int steps = std::max(static_cast<int>(magnitude >> type.fraction_bits) - 1, 0);
-  const std::uint32_t significand = magnitude - (static_cast<std::uint32_t>(steps) << type.fraction_bits);
+  const std::uint32_t significand =
+      magnitude - (static_cast<std::uint32_t>(steps) << type.fraction_bits);
   return sign * std::ldexp(significand, steps + lowest_exponent(type) - type.fraction_bits);
 }
 

@@ -13,7 +13,7 @@ namespace opforge::internal {
 struct Shape {
   std::int64_t count = 0;
   DType dtype = DType::fp32;
-  /// How many elements each of the four arrays starts past a 16-byte boundary.
+  /// How many elements each of the four arrays starts past a cache line.
   std::array<int, 4> shifts{};
 };
 
@@ -24,7 +24,8 @@ class AdamArena {
     for (const Shape& shape : shapes) {
       auto& offsets = offsets_.emplace_back();
       for (std::size_t which = 0; which < 4; ++which) {
-        offsets[which] = (before_.size() + 47) / 16 * 16 + shape.shifts[which] * info_of(shape.dtype).size;
+        offsets[which] =
+            (before_.size() + 255) / 128 * 128 + shape.shifts[which] * info_of(shape.dtype).size;
         const auto bytes = encode_elements(random_values(shape.count, which == 3), shape.dtype);
         before_.resize(offsets[which], poison);
         before_.insert(before_.end(), bytes.begin(), bytes.end());
@@ -33,14 +34,17 @@ class AdamArena {
     before_.resize(before_.size() + 32, poison);
     buffer_ = on_gpu(before_);
     for (std::size_t index = 0; index < shapes.size(); ++index) {
-      const auto at = [&](std::size_t which) { return buffer_.data<std::byte>() + offsets_[index][which]; };
+      const auto at = [&](std::size_t which) {
+        return buffer_.data<std::byte>() + offsets_[index][which];
+      };
       tensors.push_back({at(0), at(1), at(2), at(3), shapes[index].count, shapes[index].dtype, 1});
     }
   }
 
   /// Checks every element against one float64 step from the state at the last check, and that no
   /// other byte changed. `step_of` gives a tensor's step, or 0 if it must be as it was.
-  void expect_updated(const AdamOptions& options, const std::function<std::int64_t(std::size_t)>& step_of,
+  void expect_updated(const AdamOptions& options,
+                      const std::function<std::int64_t(std::size_t)>& step_of,
                       double grad_scale = 1) {
     const auto after = from_gpu<std::byte>(buffer_, before_.size());
     for (std::size_t index = 0; index < tensors.size(); ++index) {
@@ -79,13 +83,14 @@ class AdamArena {
     return values;
   }
 
-  [[nodiscard]] std::span<const std::byte> array_in(const std::vector<std::byte>& bytes, std::size_t index,
-                                                    std::size_t which) const {
-    return std::span(bytes).subspan(offsets_[index][which], tensors[index].count * info_of(tensors[index].dtype).size);
+  [[nodiscard]] std::span<const std::byte> array_in(const std::vector<std::byte>& bytes,
+                                                    std::size_t index, std::size_t which) const {
+    return std::span(bytes).subspan(offsets_[index][which],
+                                    tensors[index].count * info_of(tensors[index].dtype).size);
   }
 
-  void expect_tensor(const std::vector<std::byte>& after, std::size_t index, const AdamOptions& options,
-                     std::int64_t step, double grad_scale) const {
+  void expect_tensor(const std::vector<std::byte>& after, std::size_t index,
+                     const AdamOptions& options, std::int64_t step, double grad_scale) const {
     const DType dtype = tensors[index].dtype;
     std::array<std::vector<double>, 4> old_values;
     std::array<std::vector<double>, 4> new_values;
@@ -95,12 +100,15 @@ class AdamArena {
     }
     for (std::size_t at = 0; at < old_values[0].size(); ++at) {
       const auto expected = reference_adam(
-          {old_values[0][at], old_values[1][at] / grad_scale, old_values[2][at], old_values[3][at]}, step, options, dtype);
-      for (const auto& [which, wanted] : {std::pair(0, expected.param), std::pair(2, expected.exp_avg),
-                                          std::pair(3, expected.exp_avg_sq)}) {
+          {old_values[0][at], old_values[1][at] / grad_scale, old_values[2][at], old_values[3][at]},
+          step, options, dtype);
+      for (const auto& [which, wanted] :
+           {std::pair(0, expected.param), std::pair(2, expected.exp_avg),
+            std::pair(3, expected.exp_avg_sq)}) {
         ASSERT_TRUE(wanted.admits(new_values[which][at]))
-            << info_of(dtype).name << " tensor " << index << ", array " << which << ", element " << at << ": off by "
-            << new_values[which][at] - wanted.value << " of " << wanted.value << ", allowed " << wanted.tolerance;
+            << info_of(dtype).name << " tensor " << index << ", array " << which << ", element "
+            << at << ": off by " << new_values[which][at] - wanted.value << " of " << wanted.value
+            << ", allowed " << wanted.tolerance;
       }
     }
   }

@@ -51,7 +51,8 @@ TEST_F(Launches, RunEachVariantWithItsDefines) {
   const auto integers = on_gpu<int>({1, 2});
   const auto doubles = on_gpu<double>({1, 2});
   kernel("add<int>").launch({.block = 2}, integers.data<int>(), 10);
-  kernel("add<double>", {.defines = {"BONUS=100"}}).launch({.grid = 2}, doubles.data<double>(), 0.5);
+  kernel("add<double>", {.defines = {"BONUS=100"}})
+      .launch({.grid = 2}, doubles.data<double>(), 0.5);
   kernel("nothing").launch({});
   EXPECT_THAT(from_gpu<int>(integers, 2), ElementsAre(11, 12));
   EXPECT_THAT(from_gpu<double>(doubles, 2), ElementsAre(101.5, 102.5));
@@ -84,8 +85,8 @@ TEST_F(Launches, MayTakeAllOfABlocksSharedMemory) {
   std::vector<int> expected(bytes / sizeof(int));
   std::ranges::generate(expected, [next = 0]() mutable { return next++; });
   const auto values = on_gpu(expected);
-  kernel("reverse").launch({.block = 256, .shared_bytes = static_cast<std::size_t>(bytes)}, values.data<int>(),
-                           static_cast<int>(expected.size()));
+  kernel("reverse").launch({.block = 256, .shared_bytes = static_cast<std::size_t>(bytes)},
+                           values.data<int>(), static_cast<int>(expected.size()));
   std::ranges::reverse(expected);
   EXPECT_EQ(from_gpu<int>(values, expected.size()), expected);
 }
@@ -122,7 +123,10 @@ TEST_F(Launches, FromManyThreadsShareOneCompile) {
 TEST_F(Launches, FinishAfterEveryHandleIsGone) {
   const auto values = on_gpu(std::vector<int>(1 << 24));
   for (int round = 0; round < 3; ++round) {
-    Builder().load(folder().path()).kernel("add<int>").launch({.grid = 1 << 17, .block = 128}, values.data<int>(), 1);
+    Builder()
+        .load(folder().path())
+        .kernel("add<int>")
+        .launch({.grid = 1 << 17, .block = 128}, values.data<int>(), 1);
   }
   EXPECT_TRUE(from_gpu<int>(values, 1 << 24) == std::vector<int>(1 << 24, 3));
 }
@@ -163,8 +167,10 @@ TEST_F(Launches, OfABrokenSourceGiveItsFileAndLine) {
 TEST_F(GpuTest, ABufferRefusesACopyPastItsEnd) {
   DeviceBuffer buffer(8);
   const std::array<char, 8> bytes{};
-  EXPECT_THAT(message_of(ErrorCode::invalid_argument, [&] { buffer.write(bytes.data(), 8, 1); }), HasSubstr("offset 1"));
-  EXPECT_THAT(message_of(ErrorCode::driver, [] { DeviceBuffer(std::size_t{1} << 50); }), HasSubstr("cannot allocate"));
+  EXPECT_THAT(message_of(ErrorCode::invalid_argument, [&] { buffer.write(bytes.data(), 8, 1); }),
+              HasSubstr("offset 1"));
+  EXPECT_THAT(message_of(ErrorCode::driver, [] { DeviceBuffer(std::size_t{1} << 50); }),
+              HasSubstr("cannot allocate"));
 }
 
 }  // namespace

@@ -5,16 +5,17 @@
 
 #define OPFORGE_SYMBOL_TEXT(symbol) #symbol
 
-/// Calls any function of the driver, as a program with CUDA of its own would, and throws if it fails.
+/// Calls any function of the driver, as a program with CUDA of its own would, and throws if it
+/// fails.
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define CUDA_CALL(function, ...)                                                      \
+#define CUDA_CALL(function, ...) \
   ::opforge::internal::driver().check(CUDA_FUNCTION(function)(__VA_ARGS__), #function)
 
-#define CUDA_FUNCTION(function)                                                          \
-  ([] {                                                                                  \
-    static const auto pointer =                                                          \
+#define CUDA_FUNCTION(function)                                                                \
+  ([] {                                                                                        \
+    static const auto pointer =                                                                \
         ::opforge::internal::bare_function<decltype(function)>(OPFORGE_SYMBOL_TEXT(function)); \
-    return pointer;                                                                      \
+    return pointer;                                                                            \
   }())
 
 namespace opforge::internal {

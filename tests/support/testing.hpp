@@ -49,7 +49,8 @@ class Scratch {
   }
 
  private:
-  Path path_ = real_path(std::filesystem::temp_directory_path()) / ("opforge-test-" + random_name());
+  Path path_ =
+      real_path(std::filesystem::temp_directory_path()) / ("opforge-test-" + random_name());
 };
 
 }  // namespace opforge::internal

@@ -80,9 +80,12 @@ CUlib_st inspect(const char* image) {
     return {false, sm, newer && sm < 100 ? 13000 : 12000};
   }
   const std::string text = image;
-  const auto after = [&](const std::string& marker) { return text.substr(text.find(marker) + marker.size()); };
+  const auto after = [&](const std::string& marker) {
+    return text.substr(text.find(marker) + marker.size());
+  };
   const std::string release = after("release ");
-  return {true, std::stoi(after(".target sm_")), 1000 * std::stoi(release) + 10 * std::stoi(release.substr(3))};
+  return {true, std::stoi(after(".target sm_")),
+          1000 * std::stoi(release) + 10 * std::stoi(release.substr(3))};
 }
 
 CUresult check_runs(const CUlib_st& code, int device) {
@@ -226,11 +229,13 @@ CUresult cuMemcpyDtoH(void* destination, CUdeviceptr source, std::size_t bytes) 
   return CUDA_SUCCESS;
 }
 
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values,
+                                CUdeviceptr address) {
   const std::scoped_lock lock(mutex);
   const auto found = allocations.lower_bound(address);
-  const bool known = found != allocations.end() &&
-                     address - found->first < found->second.memory.size() * sizeof(std::max_align_t);
+  const bool known =
+      found != allocations.end() &&
+      address - found->first < found->second.memory.size() * sizeof(std::max_align_t);
   for (unsigned index = 0; index < count; ++index) {
     int value = 0;
     if (known && attributes[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
@@ -243,8 +248,9 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
   return CUDA_SUCCESS;
 }
 
-CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* /*options*/, void** /*values*/,
-                           unsigned /*count*/, CUlibraryOption* /*library_options*/, void** /*library_values*/,
+CUresult cuLibraryLoadData(CUlibrary* library, const void* image, CUjit_option* /*options*/,
+                           void** /*values*/, unsigned /*count*/,
+                           CUlibraryOption* /*library_options*/, void** /*library_values*/,
                            unsigned /*library_count*/) {
   *library = new CUlib_st(inspect(static_cast<const char*>(image)));
   return CUDA_SUCCESS;
@@ -262,24 +268,27 @@ CUresult cuLibraryGetKernel(CUkernel* kernel, CUlibrary library, const char* /*n
 
 CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
   *function = reinterpret_cast<CUfunction>(kernel);
-  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT
-                               : check_runs(*reinterpret_cast<CUlibrary>(kernel), context_stack.back()->device);
+  return context_stack.empty()
+             ? CUDA_ERROR_INVALID_CONTEXT
+             : check_runs(*reinterpret_cast<CUlibrary>(kernel), context_stack.back()->device);
 }
 
-CUresult cuKernelSetAttribute(CUfunction_attribute /*attribute*/, int /*value*/, CUkernel /*kernel*/, CUdevice /*device*/) {
+CUresult cuKernelSetAttribute(CUfunction_attribute /*attribute*/, int /*value*/,
+                              CUkernel /*kernel*/, CUdevice /*device*/) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*grid_y*/, unsigned /*grid_z*/,
-                        unsigned /*block_x*/, unsigned /*block_y*/, unsigned /*block_z*/, unsigned /*shared_bytes*/,
-                        CUstream stream, void** /*arguments*/, void** /*extra*/) {
+CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*grid_y*/,
+                        unsigned /*grid_z*/, unsigned /*block_x*/, unsigned /*block_y*/,
+                        unsigned /*block_z*/, unsigned /*shared_bytes*/, CUstream stream,
+                        void** /*arguments*/, void** /*extra*/) {
   if (stream == nullptr && context_stack.empty()) {
     return CUDA_ERROR_INVALID_CONTEXT;
   }
   const int device = (stream != nullptr ? stream->context : context_stack.back())->device;
   const CUlib_st& code = *reinterpret_cast<CUlibrary>(function);
-  record(std::string("launch ") + (code.is_ptx ? "compute_" : "sm_") + std::to_string(code.sm) + " on " +
-         std::to_string(device));
+  record(std::string("launch ") + (code.is_ptx ? "compute_" : "sm_") + std::to_string(code.sm) +
+         " on " + std::to_string(device));
   return check_runs(code, device);
 }
 

@@ -24,8 +24,8 @@ bool has_fault(const char* fault, std::string_view path, std::string_view part =
   const char* faults = std::getenv("FAULTS");
   const char* folder = std::getenv("FAULTS_UNDER");
   return faults != nullptr && folder != nullptr &&
-         std::string_view(faults).find(fault) != std::string_view::npos && path.starts_with(folder) &&
-         path.find(part) != std::string_view::npos;
+         std::string_view(faults).find(fault) != std::string_view::npos &&
+         path.starts_with(folder) && path.find(part) != std::string_view::npos;
 }
 
 std::string path_of(int descriptor) {
@@ -46,7 +46,8 @@ Function* real(Function* /*ours*/, const char* name) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, modernize-avoid-variadic-functions)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,
+// modernize-avoid-variadic-functions)
 extern "C" {
 
 int flock(int descriptor, int operation) noexcept {
@@ -111,4 +112,5 @@ ssize_t write(int descriptor, const void* bytes, size_t size) {
   return real(write, "write")(descriptor, bytes, size);
 }
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name, modernize-avoid-variadic-functions)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name,
+// modernize-avoid-variadic-functions)

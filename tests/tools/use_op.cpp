@@ -7,10 +7,9 @@
 //
 // Device 0 is the thread's current one, and must still be so afterwards.
 
+#include <opforge/opforge.hpp>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include <opforge/opforge.hpp>
 
 #include <array>
 #include <cstdio>
@@ -35,7 +34,8 @@ void run_adam(const Builder& builder, const Strings& words) {
     set_device(0);
   }
   auto* data = state.data<float>();
-  const std::array tensors = {AdamTensor{data, grad.data(), data + count, data + 2 * count, count, DType::fp32, 1}};
+  const std::array tensors = {
+      AdamTensor{data, grad.data(), data + count, data + 2 * count, count, DType::fp32, 1}};
   FusedAdam(builder).step(tensors, {.stream = stream ? stream->get() : nullptr});
   float first = 0;
   state.read(&first, sizeof first);

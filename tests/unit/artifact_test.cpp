@@ -64,8 +64,10 @@ TEST(Artifact, KnowsItsKernelsUseOfLocalMemory) {
 }
 
 TEST(Artifact, OfAnotherFormatOrMalformedIsRefused) {
-  EXPECT_THAT(message_of(ErrorCode::io, [] { decode_artifact(pack_fields({"2", "{}", ""})); }), HasSubstr("format 1"));
-  EXPECT_THAT(message_of(ErrorCode::io, [] { decode_artifact(pack_fields({"1", "{}", ""})); }), HasSubstr("malformed"));
+  EXPECT_THAT(message_of(ErrorCode::io, [] { decode_artifact(pack_fields({"2", "{}", ""})); }),
+              HasSubstr("format 1"));
+  EXPECT_THAT(message_of(ErrorCode::io, [] { decode_artifact(pack_fields({"1", "{}", ""})); }),
+              HasSubstr("malformed"));
 }
 
 TEST(Artifact, FromANewerNvrtcLoadsOnlyAsACubinOfTheDriversMajorVersion) {

@@ -24,7 +24,8 @@ class CacheTest : public testing::Test {
     cache.find_or_make(Digest::of(name), [&] { return blob_holding(std::string(size, 'x')); });
     // File times are coarser than the clock, so each entry is given a distinct age.
     std::error_code evicted;
-    std::filesystem::last_write_time(BlobFolder(scratch_.path() / "v1").path_of(Digest::of(name)), ++time_, evicted);
+    std::filesystem::last_write_time(BlobFolder(scratch_.path() / "v1").path_of(Digest::of(name)),
+                                     ++time_, evicted);
   }
 
   [[nodiscard]] CacheSettings settings(std::uint64_t capacity = 1 << 20) const {
@@ -34,7 +35,8 @@ class CacheTest : public testing::Test {
  private:
   Scratch scratch_;
   std::chrono::time_point<std::chrono::file_clock, std::chrono::seconds> time_ =
-      std::chrono::floor<std::chrono::seconds>(std::chrono::file_clock::now() - std::chrono::hours(1));
+      std::chrono::floor<std::chrono::seconds>(std::chrono::file_clock::now() -
+                                               std::chrono::hours(1));
 };
 
 TEST(Blob, NoticesAnyAlteredByteAnyTruncationAndAnotherKey) {
@@ -75,7 +77,8 @@ TEST_F(CacheTest, EvictsTheLeastRecentlyUsed) {
 
 TEST_F(CacheTest, HandsBackAnEntryLargerThanItsCap) {
   Cache cache(settings(100));
-  const auto entry = cache.find_or_make(Digest::of("a"), [] { return blob_holding(std::string(5000, 'x')); });
+  const auto entry =
+      cache.find_or_make(Digest::of("a"), [] { return blob_holding(std::string(5000, 'x')); });
   EXPECT_EQ(entry.payload.size(), 5000U);
   EXPECT_THAT(cache.stores()[0]->entries(Freshness::reconciled), IsEmpty());
 }
@@ -128,7 +131,9 @@ TEST_F(CacheTest, StopsWaitingForAHolderThatNeverFinishes) {
 TEST_F(CacheTest, DoesNotKeepAFailure) {
   Cache cache(settings());
   const auto failing = []() -> Blob { throw Error(ErrorCode::compile_failed, "the log"); };
-  EXPECT_EQ(message_of(ErrorCode::compile_failed, [&] { cache.find_or_make(Digest::of("a"), failing); }), "the log");
+  EXPECT_EQ(
+      message_of(ErrorCode::compile_failed, [&] { cache.find_or_make(Digest::of("a"), failing); }),
+      "the log");
   EXPECT_TRUE(cache.find_or_make(Digest::of("a"), [] { return blob_holding("mended"); }).made);
 }
 

@@ -58,7 +58,10 @@ TEST(Manifest, AMistakeGetsItsFileLineAndCause) {
       {with_kernel("entry = 'k'\naxes.t = [1]\n"), 4, "does not use the axis {t}"},
   };
   for (const auto& [text, line, cause] : mistakes) {
-    EXPECT_THAT(refusal(text), testing::AllOf(testing::StartsWith(formatted("my/op.toml:{}: ", line)), HasSubstr(cause))) << text;
+    EXPECT_THAT(
+        refusal(text),
+        testing::AllOf(testing::StartsWith(formatted("my/op.toml:{}: ", line)), HasSubstr(cause)))
+        << text;
   }
 }
 
@@ -75,11 +78,13 @@ TEST(Manifest, RefusesPastItsLimits) {
 }
 
 TEST(OpSource, VariantsAreEveryCombinationInTheOrderWritten) {
-  EXPECT_THAT(names_of(*op_with("", "axes.type = { f64 = 'double', f32 = 'float' }\naxes.fast = [true, false]")),
+  EXPECT_THAT(names_of(*op_with(
+                  "", "axes.type = { f64 = 'double', f32 = 'float' }\naxes.fast = [true, false]")),
               ElementsAre("k<f64, true> = k<double, true>", "k<f64, false> = k<double, false>",
                           "k<f32, true> = k<float, true>", "k<f32, false> = k<float, false>"));
-  EXPECT_THAT(names_of(*op_with("", "entry = 'ns::f<{n}, {t}, {n}>'\naxes.t = ['int']\naxes.n = [8]")),
-              ElementsAre("k<8, int> = ns::f<8, int, 8>"));
+  EXPECT_THAT(
+      names_of(*op_with("", "entry = 'ns::f<{n}, {t}, {n}>'\naxes.t = ['int']\naxes.n = [8]")),
+      ElementsAre("k<8, int> = ns::f<8, int, 8>"));
 }
 
 TEST(OpSource, AnUnknownVariantIsAnsweredWithThoseThatExist) {

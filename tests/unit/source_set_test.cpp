@@ -19,23 +19,29 @@ Strings included_by(std::string_view text) {
 }
 
 SourceSet collect(const Scratch& scratch, const Strings& defines = {}) {
-  return collect_sources("main.cu", {.home = scratch.path() / "op", .include_folders = {scratch.path() / "inc"}, .defines = defines});
+  return collect_sources("main.cu", {.home = scratch.path() / "op",
+                                     .include_folders = {scratch.path() / "inc"},
+                                     .defines = defines});
 }
 
 TEST(IncludeScanner, FindsEverySpellingOfAnInclude) {
   EXPECT_THAT(included_by("#include \"a.h\"\n  #  include <b/c.h>\n/* x */ #include/**/\"d.h\"\n"
-                          "#include \\\n\"e.h\"\n#if __has_include( <f.h> )\nint n = 1'000; /*\n*/\n#include\"g.h\""),
+                          "#include \\\n\"e.h\"\n#if __has_include( <f.h> )\nint n = 1'000; "
+                          "/*\n*/\n#include\"g.h\""),
               ElementsAre("a.h", "b/c.h", "d.h", "e.h", "f.h", "g.h"));
 }
 
 TEST(IncludeScanner, IgnoresCommentsAndStrings) {
-  EXPECT_THAT(included_by("// #include \"a.h\" \\\n#include \"b.h\"\n/*\n#include \"c.h\"\n*/\n"
-                          "auto s = R\"x(\n#include \"d.h\"\n)\"\n)x\"; auto t = \"/*\";\n#include \"real.h\"\n"),
-              ElementsAre("real.h"));
+  EXPECT_THAT(
+      included_by(
+          "// #include \"a.h\" \\\n#include \"b.h\"\n/*\n#include \"c.h\"\n*/\n"
+          "auto s = R\"x(\n#include \"d.h\"\n)\"\n)x\"; auto t = \"/*\";\n#include \"real.h\"\n"),
+      ElementsAre("real.h"));
 }
 
 TEST(IncludeScanner, SurvivesTextCutAnywhere) {
-  const std::string text = "#include \"a.h\"\n#define B <b.h>\nR\"(x)\" '\\'' /* c */ \"\\\"\"\n#include B\n";
+  const std::string text =
+      "#include \"a.h\"\n#define B <b.h>\nR\"(x)\" '\\'' /* c */ \"\\\"\"\n#include B\n";
   for (std::size_t size = 0; size <= text.size(); ++size) {
     EXPECT_EQ(included_by(text.substr(0, size)).size(), size >= 14 ? 1U : 0U) << size;
   }
@@ -43,7 +49,9 @@ TEST(IncludeScanner, SurvivesTextCutAnywhere) {
 
 TEST(SourceSet, KeepsHeadersOfOneNameApart) {
   const Scratch scratch;
-  scratch.write("op/main.cu", "#include \"util.h\"\n#include <util.h>\n#include \"../other/util.h\"\n#include <cuda_fp16.h>\n");
+  scratch.write("op/main.cu",
+                "#include \"util.h\"\n#include <util.h>\n#include \"../other/util.h\"\n#include "
+                "<cuda_fp16.h>\n");
   scratch.write("op/util.h", "own");
   scratch.write("inc/util.h", "included");
   scratch.write("other/util.h", "sibling");
@@ -113,7 +121,8 @@ TEST(SourceSet, RefusesPastItsLimits) {
   EXPECT_THAT(refusal(), HasSubstr("the limit is 16.00 MiB"));
   scratch.write("op/main.cu", "#include \"0\"\n");
   for (std::size_t index = 0; index < most_source_files; ++index) {
-    scratch.write("op/" + std::to_string(index), "#include \"" + std::to_string(index + 1) + "\"\n");
+    scratch.write("op/" + std::to_string(index),
+                  "#include \"" + std::to_string(index + 1) + "\"\n");
   }
   EXPECT_THAT(refusal(), HasSubstr("at most 4096 files"));
 }

@@ -7,17 +7,25 @@ namespace opforge::internal {
 namespace {
 
 TEST(Size, IsReadAsPeopleWriteIt) {
-  const std::map<std::string, std::uint64_t> sizes = {
-      {"0", 0},           {"4096", 4096},         {"12 b", 12},          {"500M", 500'000'000},
-      {"500mb", 500'000'000}, {"1.5 G", 1'500'000'000}, {"2 GiB", 2ULL << 30}, {"2gi", 2ULL << 30},
-      {" 64KiB ", 65536}, {"\"1T\"", 1'000'000'000'000}, {".5k", 500}};
+  const std::map<std::string, std::uint64_t> sizes = {{"0", 0},
+                                                      {"4096", 4096},
+                                                      {"12 b", 12},
+                                                      {"500M", 500'000'000},
+                                                      {"500mb", 500'000'000},
+                                                      {"1.5 G", 1'500'000'000},
+                                                      {"2 GiB", 2ULL << 30},
+                                                      {"2gi", 2ULL << 30},
+                                                      {" 64KiB ", 65536},
+                                                      {"\"1T\"", 1'000'000'000'000},
+                                                      {".5k", 500}};
   for (const auto& [text, bytes] : sizes) {
     EXPECT_EQ(parse_size(text), bytes) << text;
   }
 }
 
 TEST(Size, NonsenseIsRefused) {
-  for (const char* text : {"", "big", "-1G", "1,5G", "1.2.3", "5X", "5 GiBs", "1e9", "nan", "G", "99999999T"}) {
+  for (const char* text :
+       {"", "big", "-1G", "1,5G", "1.2.3", "5X", "5 GiBs", "1e9", "nan", "G", "99999999T"}) {
     EXPECT_EQ(parse_size(text), std::nullopt) << text;
   }
 }

@@ -1,0 +1,71 @@
+"""Whole programs on a real GPU."""
+
+import os
+import re
+
+import pytest
+from sandbox import BUILD, ROOT, USE_OP
+
+
+@pytest.fixture
+def sm(machine, gpu):
+    return int(machine["devices"][0]["compute_capability"].replace(".", ""))
+
+
+def test_the_example_compiles_once_and_matches_float64(gpu):
+    for compiled in (1, 0):
+        assert (
+            f"kernels compiled: {compiled}" in gpu.execute(BUILD / "bin/example_adam", "1").stdout
+        )
+
+
+def test_the_example_of_a_users_op_runs(gpu):
+    assert (
+        "100000 of 100000"
+        in gpu.execute(BUILD / "bin/example_scale", ROOT / "examples/scale").stdout
+    )
+
+
+def test_verify_passes(gpu):
+    row = gpu.adam_row("--verify")
+    assert (row["compatible"], row["verified"]) == (True, True)
+
+
+@pytest.mark.parametrize("target", [52, 61, 70, 75, 80, 86])
+def test_the_code_of_older_gpus_is_right_as_ptx(gpu, sm, nvrtc12, target):
+    if sm < target:
+        pytest.skip(f"sm_{sm} cannot run compute_{target}")
+    result = gpu.execute(
+        BUILD / "tests/gpu_tests",
+        "--gtest_filter=-*Huge*",
+        OPFORGE_NVRTC=nvrtc12,
+        OPFORGE_TEST_TARGET=f"compute_{target}",
+        OPFORGE_LOG="debug",
+    )
+    assert set(re.findall(r"compiled .* for (\w+) with", result.stderr)) == {f"compute_{target}"}
+
+
+def test_nvrtc_12_0_gives_right_code_for_this_gpu(gpu, nvrtc12):
+    assert gpu.adam_row("--verify", OPFORGE_NVRTC=nvrtc12)["verified"]
+
+
+@pytest.mark.parametrize("arch", ["8.0+PTX", "native"])
+def test_a_bundle_runs_with_no_nvrtc(gpu, sm, arch):
+    if sm < 80:
+        pytest.skip("the bundle is for 8.0 and later")
+    gpu.run("build", "--all", "--arch", arch, "--output", "bundle")
+    row = gpu.adam_row(
+        "--verify", OPFORGE_PREBUILT="bundle", OPFORGE_NVRTC="none", OPFORGE_CACHE_DIR="empty"
+    )
+    assert (row["installed"], row["compatible"], row["verified"]) == (True, True, True)
+
+
+def test_a_child_forked_after_a_report_and_a_compile_can_use_cuda(gpu):
+    assert "compiled" in gpu.execute(USE_OP, "fork").stdout
+
+
+def test_a_gpu_chosen_by_uuid_is_found(gpu):
+    uuid = re.search(
+        r"UUID: ([\w-]+)", gpu.execute("nvidia-smi", "-L", PATH=os.environ["PATH"]).stdout
+    )[1]
+    assert gpu.adam_row("--verify", CUDA_VISIBLE_DEVICES=uuid)["verified"]
