@@ -49,7 +49,7 @@ double milliseconds_per_call(const std::function<void()>& call) {
 Json measure_case(const FusedAdam& adam, const std::vector<std::int64_t>& sizes, DType dtype,
                   std::size_t param_shift = 0, std::size_t state_shift = 0) {
   const std::size_t element = info_of(dtype).size;
-  const std::size_t bytes = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}) * element;
+  const std::size_t bytes = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) * element;
   const auto params = random_buffer(bytes + 16, dtype, -1, 1, 1);
   const auto grads = random_buffer(bytes + 16, dtype, -1, 1, 2);
   const auto averages = random_buffer(bytes + 16, dtype, -1, 1, 3);

@@ -33,7 +33,7 @@ class BlobFolder {
   [[nodiscard]] std::vector<BlobFile> files() const;
 
   /// Returns the size of the file.
-  std::uint64_t write(const Digest& key, const Blob& blob, mode_t mode) const;
+  [[nodiscard]] std::uint64_t write(const Digest& key, const Blob& blob, mode_t mode) const;
   /// Records a use, where the file system allows.
   void touch(const Digest& key) const;
 

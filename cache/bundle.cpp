@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -56,7 +57,7 @@ void Bundle::write(const Path& folder, const std::map<Digest, Blob>& blobs) {
                    read_only);
   const BlobFolder destination(folder);
   for (const auto& [key, blob] : blobs) {
-    destination.write(key, blob, read_only);
+    std::ignore = destination.write(key, blob, read_only);
   }
   ::rmdir(destination.staging().c_str());
 }

@@ -80,7 +80,7 @@ double largest_error(const opforge::DeviceBuffer& params, std::size_t count,
 
 int main(int argc, char** argv) try {
   const auto sizes = gpt2_large_sizes(argc > 1 ? std::stoi(argv[1]) : 36);
-  const auto count = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
+  const std::size_t count = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0});
   const auto initial = random_values(1);
   const auto gradient = random_values(2);
   const auto params = repeated_on_gpu(initial, count);

@@ -20,10 +20,10 @@ class Memo {
     return found == values_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  Value insert(const Key& key, Value value) {
+  Value insert(const Key& key, const Value& value) {
     const ForkBarrier barrier;
     const std::scoped_lock lock(mutex_);
-    return values_.try_emplace(key, std::move(value)).first->second;
+    return values_.try_emplace(key, value).first->second;
   }
 
   template <typename Make>

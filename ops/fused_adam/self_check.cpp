@@ -16,7 +16,7 @@ constexpr std::int64_t host_step = 1;
 constexpr std::int64_t device_step = 7;
 
 std::vector<double> random_state() {
-  std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): the check must repeat.
+  std::mt19937 generator(1);
   std::uniform_real_distribution<double> uniform(-1, 1);
   std::vector<double> values(4 * array_size);
   for (std::size_t index = 0; index < values.size(); ++index) {

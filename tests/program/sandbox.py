@@ -20,9 +20,7 @@ SLOW_KERNEL = (
     "constexpr __device__ int spin(int n) {\n"
     "  for (int i = 0; i < 20000; ++i) n = (n * 7 + i) % 9973;\n"
     "  return n;\n"
-    "}\n"
-    + "".join(f"static_assert(spin({n}) >= 0);\n" for n in range(400))
-    + KERNEL
+    "}\n" + "".join(f"static_assert(spin({n}) >= 0);\n" for n in range(400)) + KERNEL
 )
 
 

@@ -23,7 +23,7 @@
 #include <string>
 #include <vector>
 
-// NOLINTBEGIN(readability-identifier-naming): the names are CUDA's.
+// NOLINTBEGIN(readability-identifier-naming, readability-non-const-parameter): as in cuda.h.
 
 struct CUctx_st {
   int device;
@@ -292,4 +292,4 @@ CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*gri
   return check_runs(code, device);
 }
 
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming, readability-non-const-parameter)

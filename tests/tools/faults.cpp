@@ -46,7 +46,7 @@ Function* real(Function* /*ours*/, const char* name) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,
+// NOLINTBEGIN(
 // modernize-avoid-variadic-functions)
 extern "C" {
 
@@ -112,5 +112,5 @@ ssize_t write(int descriptor, const void* bytes, size_t size) {
   return real(write, "write")(descriptor, bytes, size);
 }
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name,
+// NOLINTEND(
 // modernize-avoid-variadic-functions)

@@ -33,9 +33,9 @@ std::vector<Artifact> compile_everywhere(const std::string& kernel) {
   std::vector<Artifact> artifacts;
   for (const NvrtcCandidate& nvrtc : resolver.toolchains().all(compiler)) {
     for (const auto format : {Target::Format::cubin, Target::Format::ptx}) {
-      if (nvrtc.install) {
+      if (const auto& install = nvrtc.install) {
         const Request request = op->request(op->variants()[0], {.sm = 80, .format = format});
-        artifacts.push_back(resolver.from_nvrtc(request, *nvrtc.install, compiler).artifact);
+        artifacts.push_back(resolver.from_nvrtc(request, *install, compiler).artifact);
       }
     }
   }
