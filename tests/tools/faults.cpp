@@ -46,8 +46,7 @@ Function* real(Function* /*ours*/, const char* name) {
 
 }  // namespace
 
-// NOLINTBEGIN(
-// modernize-avoid-variadic-functions)
+// NOLINTBEGIN(modernize-avoid-variadic-functions)
 extern "C" {
 
 int flock(int descriptor, int operation) noexcept {
@@ -112,5 +111,4 @@ ssize_t write(int descriptor, const void* bytes, size_t size) {
   return real(write, "write")(descriptor, bytes, size);
 }
 }
-// NOLINTEND(
-// modernize-avoid-variadic-functions)
+// NOLINTEND(modernize-avoid-variadic-functions)
