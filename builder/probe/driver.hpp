@@ -24,6 +24,7 @@ namespace opforge::internal {
   X(release_primary_context, cuDevicePrimaryCtxRelease)   \
   X(push_context, cuCtxPushCurrent)                       \
   X(pop_context, cuCtxPopCurrent)                         \
+  X(current_context, cuCtxGetCurrent)                     \
   X(context_device, cuCtxGetDevice)                       \
   X(synchronize_context, cuCtxSynchronize)                \
   X(stream_context, cuStreamGetCtx)                       \

@@ -18,6 +18,18 @@ int device_count() {
   return count;
 }
 
+std::optional<int> current_device() {
+  const Driver& cuda = driver();
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  // Asking for the device with no context would fail too, but as an error that sanitizers report.
+  if (cuda.current_context(&context) != CUDA_SUCCESS || context == nullptr ||
+      cuda.context_device(&device) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  return device;
+}
+
 void check_device(int device) {
   if (device < 0 || device >= device_count()) [[unlikely]] {
     fail(ErrorCode::invalid_argument, "there is no device {}: the visible GPUs are 0 to {}", device,
@@ -26,11 +38,10 @@ void check_device(int device) {
 }
 
 DeviceScope::DeviceScope(int device) : device_(device) {
-  const Driver& cuda = driver();
-  CUdevice current = -1;
-  if (cuda.context_device(&current) == CUDA_SUCCESS && current == device) {
+  if (current_device() == device) {
     return;
   }
+  const Driver& cuda = driver();
   check_device(device);
   CUcontext context = nullptr;
   // One reference is kept for good, or the context would end with this scope, queued work and all.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 namespace opforge::internal {
 
 /// The most GPUs that one process can use.
@@ -7,6 +9,9 @@ inline constexpr int most_devices = 64;
 
 /// The number of visible GPUs. Starts CUDA.
 int device_count();
+
+/// The device of the thread's current context, if it has one.
+std::optional<int> current_device();
 
 /// Throws unless `device` is the ordinal of a visible GPU.
 void check_device(int device);

@@ -9,17 +9,12 @@
 namespace opforge::internal {
 namespace {
 
-int current_device() {
-  CUdevice device = 0;
-  return driver().context_device(&device) == CUDA_SUCCESS ? device : 0;
-}
-
 int device_of(Stream stream) {
   const Driver& cuda = driver();
   CUcontext context = nullptr;
   cuda.check(cuda.stream_context(stream, &context), "use the stream");
   cuda.check(cuda.push_context(context), "use the stream");
-  const int device = current_device();
+  const int device = current_device().value_or(0);
   cuda.pop_context(&context);
   return device;
 }
@@ -71,7 +66,7 @@ int Placement::device(Stream stream) const {
     return 0;
   }
   if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
-    return device_ == infer_device ? current_device() : device_;
+    return device_ == infer_device ? current_device().value_or(0) : device_;
   }
   const int streams_device = device_of(stream);
   if (device_ != infer_device && device_ != streams_device) {
