@@ -4,14 +4,16 @@ if(NOT DEFINED CMAKE_TOOLCHAIN_FILE)
   set(CMAKE_TOOLCHAIN_FILE "${CMAKE_CURRENT_SOURCE_DIR}/toolchain.cmake")
 endif()
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release, RelWithDebInfo or MinSizeRel")
-project(opforge VERSION 0.1.0 LANGUAGES CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(opforge VERSION ${version} LANGUAGES CXX)
 
 option(OPFORGE_PREBUILD "Build every op into a bundle, and install it" OFF)
 set(OPFORGE_ARCH_LIST "" CACHE STRING "The bundle's targets; if empty, as for `opforge build`")
 option(OPFORGE_PYTHON "Build the Python package" OFF)
 option(OPFORGE_DEVELOPER "Build the tests, benchmarks and examples" OFF)
 
-set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, relative to the prefix")
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, relative to the prefix")
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 

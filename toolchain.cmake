@@ -6,14 +6,18 @@ endif()
 
 # Only the declarations in cuda.h and nvrtc.h are needed, from any CUDA 12 or 13: both libraries are
 # opened at run time. They may come from NVIDIA's pip wheels, conda or a toolkit.
-set(OPFORGE_CUDA_HINTS "")
+# During `pip install`, CMAKE_PREFIX_PATH has the build's own site-packages.
+set(OPFORGE_SITES ${CMAKE_PREFIX_PATH})
 foreach(prefix "${CMAKE_CURRENT_LIST_DIR}/.venv" "$ENV{VIRTUAL_ENV}" "$ENV{CONDA_PREFIX}")
   if(prefix)
-    file(GLOB wheels
-      "${prefix}/lib/python3*/site-packages/nvidia/cu1[0-9]/include"
-      "${prefix}/lib/python3*/site-packages/nvidia/cuda_*/include")
-    list(APPEND OPFORGE_CUDA_HINTS ${wheels})
+    file(GLOB sites "${prefix}/lib/python3*/site-packages")
+    list(APPEND OPFORGE_SITES ${sites})
   endif()
+endforeach()
+set(OPFORGE_CUDA_HINTS "")
+foreach(site IN LISTS OPFORGE_SITES)
+  file(GLOB wheels "${site}/nvidia/cu1[0-9]/include" "${site}/nvidia/cuda_*/include")
+  list(APPEND OPFORGE_CUDA_HINTS ${wheels})
 endforeach()
 foreach(prefix "$ENV{CONDA_PREFIX}" "$ENV{CUDA_HOME}" "$ENV{CUDA_PATH}" /usr/local/cuda /opt/cuda)
   if(prefix)

@@ -9,5 +9,8 @@ target_compile_features(opforge INTERFACE cxx_std_20)
 # Our SQLite must not meet another copy in the process. The library is never unloaded, since it
 # registers fork handlers and keeps kernels resident.
 target_link_options(opforge PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:-z,nodelete)
-set_target_properties(opforge PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# A wheel cannot hold the links that go with a versioned name.
+if(NOT SKBUILD)
+  set_target_properties(opforge PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()

@@ -1,5 +1,6 @@
 #include "opforge/builder.hpp"
 
+#include "builder/report/quick_check.hpp"
 #include "builder/report/report.hpp"
 #include "builder/runtime/session.hpp"
 #include "ops/catalog.hpp"
@@ -40,6 +41,10 @@ Op Builder::load(const std::filesystem::path& name_or_path, const LoadOptions& o
                    name_or_path.native());
   }
   return {session_, catalog.open(name_or_path, options.include_folders, options.defines)};
+}
+
+std::optional<std::string> Builder::obstacle(const std::filesystem::path& name_or_path) const {
+  return quick_check(*session_, name_or_path);
 }
 
 std::string Builder::report_json(std::string_view arch_list) const {

@@ -53,9 +53,9 @@ Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
   const NvrtcJob job = bare_job(*builtin_catalog().open("fused_adam"), "update<fp32>", nvrtc);
   adam::UpdateArguments arguments{
       .hyper = {.first = {0.9F, 0.1F, -0.1F}, .second = {0.9F, 0.1F, -0.1F}}};
-  std::ranges::fill(std::span(arguments.first_block).subspan(1), ~0U);
-  arguments.tensors[0] = {
-      tensor.param, tensor.grad, tensor.exp_avg, tensor.exp_avg_sq, count, nullptr, 1};
+  std::ranges::fill(std::span(arguments.table.first_tile).subspan(1), 1);
+  arguments.table.entries[0] = {tensor.param, tensor.grad, tensor.exp_avg, tensor.exp_avg_sq,
+                                nullptr,      nullptr,     {count, 0},     1};
   std::array<void*, 1> pointers = {&arguments};
 
   const Stopwatch watch;
@@ -70,7 +70,7 @@ Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
   CUfunction function = nullptr;
   CUDA_CALL(cuModuleLoadData, &module, saved.at(1).data());
   CUDA_CALL(cuModuleGetFunction, &function, module, saved.at(0).c_str());
-  CUDA_CALL(cuLaunchKernel, function, 1, 1, 1, adam::block_threads, 1, 1, 0, nullptr,
+  CUDA_CALL(cuLaunchKernel, function, 1, 1, 1, device::tile_threads, 1, 1, 0, nullptr,
             pointers.data(), nullptr);
   CUDA_CALL(cuCtxSynchronize);
   const double milliseconds = watch.milliseconds();

@@ -18,7 +18,8 @@ std::optional<std::string> refusal_of(const CacheSettings& settings) {
     return "there is no home folder to cache in. Set OPFORGE_CACHE_DIR";
   }
   if (!settings.trust_shared) {
-    for (const Path& folder : {*settings.folder, *settings.folder / "v1"}) {
+    for (const Path& folder :
+         {*settings.folder, *settings.folder / "v1", *settings.folder / "v1/blobs"}) {
       if (const auto reason = distrust(folder, /*check_owner=*/true)) {
         return formatted(
             "{}, and cached code gets executed. Choose another OPFORGE_CACHE_DIR, or set "
@@ -121,7 +122,9 @@ Cache::Result Cache::find_or_make(const Digest& key, const std::function<Blob()>
   try {
     blob = make();
   } catch (const Error& error) {
-    if (lock && error.code() == ErrorCode::compile_failed) {
+    // A crash may be this machine's alone, so after one the next in line tries for itself.
+    if (lock &&
+        (error.code() == ErrorCode::compile_failed || error.code() == ErrorCode::timed_out)) {
       lock->leave_failure(error.what());
     }
     throw;

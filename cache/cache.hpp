@@ -18,8 +18,9 @@ struct CacheSettings {
   std::uint64_t capacity = std::uint64_t{4} << 30;
   /// Whether to use a folder that other users control.
   bool trust_shared = false;
-  /// How long to wait for another process to make an entry, before making it too.
-  std::chrono::milliseconds longest_wait = std::chrono::minutes(2);
+  /// How long to wait for another process to make an entry, before making it too. It outlasts any
+  /// compile.
+  std::chrono::milliseconds longest_wait = std::chrono::minutes(6);
 };
 
 /// A content-addressed cache that can cost time but never fails its caller. What the configured
@@ -40,7 +41,7 @@ class Cache {
   [[nodiscard]] std::optional<Result> find(const Digest& key) const;
 
   /// Of all the threads and processes that ask for a missing key, one runs `make`. The others get
-  /// its payload or, if it throws `compile_failed`, its error.
+  /// its payload or, if it throws `compile_failed` or `timed_out`, its error.
   Result find_or_make(const Digest& key, const std::function<Blob()>& make);
 
   [[nodiscard]] const CacheSettings& settings() const { return settings_; }

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "cli/commands.hpp"
@@ -34,6 +35,10 @@ int parse_and_run(int count, char** arguments) {
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0 &&
+        std::count(arguments, arguments + count, std::string_view("--json")) > 0) {
+      print_line(json_text({{"errors", {error.what()}}}));
+    }
     return app.exit(error) == 0 ? exit_done : exit_bad_usage;
   }
   if (!invocation.run) {

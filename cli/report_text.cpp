@@ -45,7 +45,7 @@ void print_ops(const Report& report, bool show_warnings) {
   print_rule();
   print_line("opforge op report");
   print_rule();
-  print_line("installed:  a bundle holds all of the op's variants.");
+  print_line("installed:  it runs on the CPU, or a bundle holds all its variants.");
   print_line("compatible: it compiled for each GPU, or a bundle holds it.");
   print_line("An op that is not installed is compiled when first used.");
   print_rule();
@@ -124,6 +124,20 @@ void print_cuda(const Report& report) {
   }
 }
 
+void print_python(const Report& report) {
+  const auto or_none = [](const std::string& text) { return text.empty() ? "None" : text; };
+  print_row("torch install path", report.torch ? report.torch->path.native() : "not found");
+  if (report.torch) {
+    print_row("torch version", report.torch->version);
+    print_row("torch cuda version", or_none(report.torch->cuda_version));
+    print_row("torch hip version", or_none(report.torch->hip_version));
+  }
+  if (report.deepspeed) {
+    print_row("deepspeed install path", report.deepspeed->path);
+    print_row("deepspeed info", report.deepspeed->version);
+  }
+}
+
 void print_environment(const Report& report) {
   const auto list = [](const Paths& paths) {
     return paths.empty() ? "none" : join(Strings(paths.begin(), paths.end()), ", ");
@@ -131,8 +145,10 @@ void print_environment(const Report& report) {
   print_line("opforge general environment info:");
   print_row("opforge install path", report.install_path);
   print_row("opforge info", OPFORGE_VERSION);
+  print_python(report);
   print_cuda(report);
-  print_row("cpu", formatted("{}, {} usable", report.host.cpu_name, report.host.usable_cpus));
+  print_row("cpu", formatted("{}, {} usable, {} threads for ops", report.host.cpu_name,
+                             report.host.usable_cpus, report.host.cpu_op_threads));
   print_row("cpu instruction sets", join(report.host.instruction_sets, " "));
   print_row("cache folder", list(report.cache.folders));
   print_row("cache use",

@@ -8,7 +8,7 @@ function(opforge_dependency name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;PACKAGE" "LIBRARY;HINTS")
   find_path(OPFORGE_${name}_INCLUDE "${arg_HEADER}" HINTS ${arg_HINTS})
   if(arg_LIBRARY)
-    find_library(OPFORGE_${name}_LIBRARY NAMES ${arg_LIBRARY})
+    find_library(OPFORGE_${name}_LIBRARY NAMES ${arg_LIBRARY} NAMES_PER_DIR)
   endif()
   if(NOT OPFORGE_${name}_INCLUDE OR (arg_LIBRARY AND NOT OPFORGE_${name}_LIBRARY))
     set(missing ${missing} "${arg_HEADER}: ${arg_PACKAGE}" PARENT_SCOPE)
@@ -30,9 +30,17 @@ opforge_dependency(cuda HEADER cuda.h HINTS ${OPFORGE_CUDA_HINTS}
 opforge_dependency(nvrtc HEADER nvrtc.h HINTS ${OPFORGE_CUDA_HINTS}
   PACKAGE "pip install nvidia-cuda-nvrtc, or set CUDA_HOME")
 
+if(OPFORGE_PYTHON)
+  find_package(Python 3.10 COMPONENTS Interpreter Development.Module
+    OPTIONAL_COMPONENTS Development.SABIModule)
+  if(NOT Python_Development.Module_FOUND)
+    list(APPEND missing "Python.h: python3-dev")
+  endif()
+endif()
+
 if(missing)
   list(JOIN missing "\n  " missing)
-  message(FATAL_ERROR "These are missing (./dev build installs them):\n  ${missing}")
+  message(FATAL_ERROR "These headers are missing. Each has its package on Debian and Ubuntu:\n  ${missing}")
 endif()
 
 find_package(Threads REQUIRED)

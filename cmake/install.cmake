@@ -11,15 +11,31 @@ install(EXPORT opforge NAMESPACE opforge:: FILE opforgeConfig.cmake DESTINATION 
 write_basic_package_version_file(opforgeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/opforgeConfigVersion.cmake" DESTINATION "${package_folder}")
 
-if(OPFORGE_PREBUILD)
+# DeepSpeed's switches choose ops too. `opforge build --all` itself leaves out those set to 0.
+set(to_prebuild "")
+if(OPFORGE_PREBUILD OR "$ENV{DS_BUILD_OPS}")
+  set(to_prebuild --all)
+else()
+  file(GLOB manifests RELATIVE "${PROJECT_SOURCE_DIR}/ops" ops/*/op.toml)
+  foreach(manifest IN LISTS manifests)
+    cmake_path(GET manifest PARENT_PATH op)
+    string(TOUPPER "DS_BUILD_${op}" variable)
+    if("$ENV{${variable}}")
+      list(APPEND to_prebuild ${op})
+    endif()
+  endforeach()
+endif()
+
+if(to_prebuild)
   # It is built apart from <build>/lib, where the programs of the build tree would take it for theirs.
   set(bundle "${PROJECT_BINARY_DIR}/prebuilt")
-  string(REPLACE ";" " " arch_list "${OPFORGE_ARCH_LIST}")
+  list(JOIN OPFORGE_ARCH_LIST " " arch_list)
+  list(JOIN OPFORGE_SITES ":" sites)
   add_custom_target(opforge_prebuild ALL
     COMMAND "${CMAKE_COMMAND}" -E rm -rf "${bundle}"
-    COMMAND "${CMAKE_COMMAND}" -E env --unset=OPFORGE_JIT
+    COMMAND "${CMAKE_COMMAND}" -E env --unset=OPFORGE_JIT "PYTHONPATH=${sites}"
       "OPFORGE_CACHE_DIR=${PROJECT_BINARY_DIR}/prebuild-cache"
-      "$<TARGET_FILE:opforge_cli>" build --all --arch " ${arch_list}" --output "${bundle}"
+      "$<TARGET_FILE:opforge_cli>" build ${to_prebuild} --arch " ${arch_list}" --output "${bundle}"
     DEPENDS opforge_cli opforge_helper
     USES_TERMINAL VERBATIM)
   install(DIRECTORY "${bundle}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/opforge"

@@ -2,13 +2,18 @@
 
 #include <array>
 
+#include "ops/cpu_optimizers/launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
+#include "ops/fused_lamb/launcher.hpp"
 
 namespace opforge::internal {
 
 Catalog builtin_catalog() {
   static constexpr std::array ops = {
+      BuiltinOp{"cpu_adagrad", "DS_BUILD_CPU_ADAGRAD", check_cpu_adagrad, /*on_host=*/true},
+      BuiltinOp{"cpu_adam", "DS_BUILD_CPU_ADAM", check_cpu_adam, /*on_host=*/true},
       BuiltinOp{"fused_adam", "DS_BUILD_FUSED_ADAM", check_fused_adam},
+      BuiltinOp{"fused_lamb", "DS_BUILD_FUSED_LAMB", check_fused_lamb},
   };
   return {.ops = ops, .files = embedded_files()};
 }

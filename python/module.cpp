@@ -1,8 +1,9 @@
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "opforge/builder.hpp"
+#include "python/batch.hpp"
 
 namespace nb = nanobind;
 
@@ -28,4 +29,11 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   module.def(
       "report_json", [](const std::string& arch) { return opforge::Builder().report_json(arch); },
       nb::call_guard<nb::gil_scoped_release>());
+  module.def(
+      "obstacle", [](const std::string& op) { return opforge::Builder().obstacle(op); },
+      nb::call_guard<nb::gil_scoped_release>());
+  opforge::python::bind_batch(module);
+  opforge::python::bind_adam(module);
+  opforge::python::bind_lamb(module);
+  opforge::python::bind_adagrad(module);
 }

@@ -104,7 +104,7 @@ Strings ChildProcess::ask(const Strings& question, std::chrono::milliseconds lim
   if (channel_ && channel_->send(question)) {
     if (!channel_->wait(limit)) {
       stop();
-      fail(ErrorCode::io, "{} was stopped at its time limit of {:g} s",
+      fail(ErrorCode::timed_out, "{} was stopped at its time limit of {:g} s",
            program_.filename().native(), std::chrono::duration<double>(limit).count());
     }
     if (auto answer = channel_->receive()) {

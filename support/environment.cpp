@@ -56,4 +56,17 @@ Paths environment_paths(const char* name) {
   return paths;
 }
 
+std::optional<Path> prefix_on_path(const char* program) {
+  for (const Path& folder : environment_paths("PATH")) {
+    if (is_file(folder / program)) {
+      return (folder / program).parent_path().parent_path();
+    }
+  }
+  return std::nullopt;
+}
+
+Path system_root() {
+  return environment_path("OPFORGE_TEST_SYSROOT").value_or("/");
+}
+
 }  // namespace opforge::internal

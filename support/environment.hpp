@@ -19,4 +19,10 @@ std::optional<Path> environment_path(const char* name);
 /// A list of such paths with `:` between them.
 Paths environment_paths(const char* name);
 
+/// The folder above the `bin` that a shell would take `program` from.
+std::optional<Path> prefix_on_path(const char* program);
+
+/// `/`, unless a test has put another folder in its place for the search of system folders.
+Path system_root();
+
 }  // namespace opforge::internal

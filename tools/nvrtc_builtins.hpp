@@ -19,6 +19,9 @@ extern const __device__ BuiltinIndex threadIdx, blockIdx, blockDim, gridDim;
 
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);
+__device__ float __shfl_xor_sync(unsigned, float, int);
+__device__ float fmaxf(float, float);
+__device__ float fminf(float, float);
 __device__ float expm1f(float);
 __device__ float rsqrtf(float);
 __device__ float sqrtf(float);

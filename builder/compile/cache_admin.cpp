@@ -44,6 +44,9 @@ std::vector<IndexEntry> list_kernels(const Cache& cache) {
 
 Cleanup maintain(const Cache& cache, Cleanup (Store::*action)() const) {
   Cleanup total;
+  if (cache.settings().folder && cache.refusal()) {
+    total.failures.push_back("the cache folder was left alone: " + *cache.refusal() + ".");
+  }
   for (const Store* store : cache.stores()) {
     total += (store->*action)();
   }

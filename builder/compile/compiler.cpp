@@ -20,7 +20,9 @@ std::string readable_log(std::string_view log, const Request& request) {
     if (!line.starts_with(' ')) {
       repeat = from_name_map && !lines.empty();
     }
-    if (repeat || line.starts_with("ptxas info") || line.ends_with("of \"generated.cu\".")) {
+    if (repeat || line.starts_with("ptxas info") ||
+        line.find(" bytes stack frame") != std::string::npos ||
+        line.ends_with("of \"generated.cu\".")) {
       continue;
     }
     if (from_name_map || line.starts_with(entry_file_name)) {
@@ -66,9 +68,18 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
   log_debug("compiling {}", request.description());
   const Stopwatch watch;
   try {
-    Artifact artifact = isolation_ == Isolation::always || request.from_user
-                            ? decode_artifact(helper_.ask("compile", job.encode(), limit).at(0))
-                            : run_nvrtc(job);
+    Artifact artifact;
+    if (isolation_ == Isolation::always || request.from_user || toolchain.headers) {
+      const Strings answer = helper_.ask("compile", job.encode(), limit);
+      artifact = decode_artifact(answer.at(0));
+      // Every variant has the same warnings, so each text shows once.
+      if (const std::string warnings = readable_log(answer.at(1), request);
+          request.from_user && !warnings.empty()) {
+        warn_once(warnings, formatted("in {}:\n{}", request.op, warnings));
+      }
+    } else {
+      artifact = run_nvrtc(job);
+    }
     artifact.request_key = request.key().hex();
     artifact.nvrtc_identity = toolchain.nvrtc.identity;
     log_debug(
@@ -81,8 +92,10 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
       fail(error.code(), "cannot compile {}: {}", request.description(), error.what());
     }
     std::string log = readable_log(error.what(), request);
-    if (!toolchain.headers && log.find("open source file") != std::string::npos) {
-      log += "\nnote: " + missing_headers_message(version);
+    if (log.find("open source file") != std::string::npos &&
+        !(toolchain.headers && toolchain.headers->complete)) {
+      log += "\nnote: " + (toolchain.headers ? partial_headers_message(*toolchain.headers)
+                                             : missing_headers_message(version));
     }
     fail(error.code(), "cannot compile {} with NVRTC {}:\n{}", request.description(),
          version.text(), log);

@@ -35,6 +35,7 @@ Request trial_request(const Target& target, const Strings& defines, const std::s
                       "__global__ void trial(__half* h, __half2* h2, __nv_bfloat16* b) {{ {} }}\n",
                       body),
                   .entry = "trial",
+                  .options = {"--disable-warnings"},
                   .headers = std::make_shared<const SourceSet>(
                       SourceSet{.external = {"cuda_fp16.h", "cuda_bf16.h"}})};
   for (const auto& define : canonical_defines(defines)) {

@@ -94,8 +94,14 @@ Strings options_for(const NvrtcJob& job, CudaVersion version) {
   if (!job.target.is_ptx()) {
     options.emplace_back("--ptxas-options=-v");
   }
-  // Without this, a header could come from the working directory and be in no key.
-  options.emplace_back("--no-source-include");
+  // Without this, a header could come from the working directory and be in no key. But CUDA's
+  // headers include their neighbours, so those jobs rely on the helper's leaving that directory.
+  const auto reads_disk = [](const std::string& option) {
+    return option.starts_with("--include-path=");
+  };
+  if (std::ranges::none_of(options, reads_disk)) {
+    options.emplace_back("--no-source-include");
+  }
   options.push_back("--gpu-architecture=" + job.target.name());
   return options;
 }
@@ -219,7 +225,7 @@ NvrtcAbilities ask_nvrtc(const Path& library) {
   return abilities;
 }
 
-Artifact run_nvrtc(const NvrtcJob& job) {
+Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   const Nvrtc nvrtc = loaded(job.library);
   Program program(nvrtc, job);
   Artifact artifact{.target = job.target,
@@ -228,6 +234,9 @@ Artifact run_nvrtc(const NvrtcJob& job) {
   const std::string ptx = program.ptx();
   read_signature(ptx, artifact);
   read_resources(program.log(), artifact);
+  if (log != nullptr) {
+    *log = program.log();
+  }
   artifact.image = job.target.is_ptx() ? ptx : program.cubin();
   return artifact;
 }

@@ -40,7 +40,7 @@ struct NvrtcJob {
 /// Loads the library. Throws `no_compiler` if it cannot be used.
 NvrtcAbilities ask_nvrtc(const Path& library);
 
-/// Throws `compile_failed` with NVRTC's log if the source is at fault.
-Artifact run_nvrtc(const NvrtcJob& job);
+/// Throws `compile_failed` with NVRTC's log if the source is at fault. Otherwise `log` gets that.
+Artifact run_nvrtc(const NvrtcJob& job, std::string* log = nullptr);
 
 }  // namespace opforge::internal

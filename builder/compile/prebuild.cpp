@@ -18,25 +18,29 @@ namespace {
 
 using Ops = std::vector<std::shared_ptr<const OpSource>>;
 
+/// The ops that have something to compile.
 Ops open_ops(const Catalog& catalog, const PrebuildOptions& options) {
-  Ops ops;
+  Strings names = options.ops;
   for (const BuiltinOp& op : catalog.ops) {
     if (options.all && environment_flag(op.build_variable, true)) {
-      ops.push_back(catalog.open(std::string(op.name)));
+      names.emplace_back(op.name);
     }
   }
-  for (const auto& name : options.ops) {
-    ops.push_back(catalog.open(name, options.include_folders, options.defines));
-  }
-  const auto is_builtin = [&](const std::string& name) { return catalog.contains(name); };
-  if (std::ranges::all_of(options.ops, is_builtin) &&
-      !(options.defines.empty() && options.include_folders.empty())) {
-    fail(ErrorCode::invalid_argument, "-I and -D apply to ops given by path, and none is given");
-  }
-  if (ops.empty()) {
+  if (names.empty()) {
     fail(ErrorCode::invalid_argument, "there is nothing to build: {}",
          options.all ? "DS_BUILD_<OP>=0 switches off every op"
                      : "name an op or a path, or pass --all");
+  }
+  const auto is_builtin = [&](const std::string& name) { return catalog.contains(name); };
+  if (std::ranges::all_of(names, is_builtin) &&
+      !(options.defines.empty() && options.include_folders.empty())) {
+    fail(ErrorCode::invalid_argument, "-I and -D apply to ops given by path, and none is given");
+  }
+  Ops ops;
+  for (const auto& name : names) {
+    if (!catalog.runs_on_host(name)) {
+      ops.push_back(catalog.open(name, options.include_folders, options.defines));
+    }
   }
   return ops;
 }
@@ -61,7 +65,10 @@ class Prebuild {
   void plan(const OpSource& op, const Target& listed, Compiler& compiler) {
     const Target target = op.preferred(listed);
     if (const auto obstacle = op.obstacle(target)) {
-      result_.skipped.push_back({op.name(), target.name(), *obstacle});
+      // `Hopper` and `native` imply portable PTX, which an op that requires wgmma cannot have.
+      if (!target.is_ptx() || op.obstacle(op.preferred({.sm = target.sm}))) {
+        result_.skipped.push_back({op.name(), target.name(), *obstacle});
+      }
       return;
     }
     std::vector<Request> requests;
@@ -112,7 +119,7 @@ class Prebuild {
     normalize(result_.targets);
     if (!result_.skipped.empty() && !selection.inherited) {
       result_.errors.push_back(formatted("not every target of {} can be built", selection.origin));
-    } else if (result_.targets.empty() && result_.failed == 0) {
+    } else if (!result_.skipped.empty() && result_.targets.empty() && result_.failed == 0) {
       result_.errors.push_back(formatted("no target of {} can be built", selection.origin));
     }
     if (!options_.output) {
@@ -191,7 +198,9 @@ PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
                         const PrebuildOptions& options) {
   const Ops ops = open_ops(catalog, options);
   const std::size_t threads = thread_count(options.jobs);
-  const TargetSelection selection = select_targets(options.arch);
+  // CPU ops are built already, so with no others there need be no target.
+  const bool has_work = !ops.empty() || !trim(options.arch).empty();
+  const TargetSelection selection = has_work ? select_targets(options.arch) : TargetSelection{};
   if (options.output) {
     Bundle::check_destination(*options.output);
   }

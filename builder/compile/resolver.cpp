@@ -42,7 +42,8 @@ Resolver::Resolver(Settings settings)
   }
   for (const Path& folder : settings_.bundles) {
     try {
-      const auto reason = distrust(folder, /*check_owner=*/false);
+      auto reason = distrust(folder, /*check_owner=*/false);
+      reason = reason ? reason : distrust(folder / "blobs", /*check_owner=*/false);
       if (reason && !settings_.cache.trust_shared) {
         fail(ErrorCode::io,
              "{}, and its code gets executed (chmod o-w it, or set OPFORGE_TRUST_SHARED=1)",
@@ -69,8 +70,18 @@ Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu
   if (choices.best.empty()) {
     throw refuse(Error(ErrorCode::unsupported, op.obstacle({.sm = gpu.sm}).value_or("")));
   }
-  if (auto best = resolve_among(choices.best, op, variant, gpu, compiler)) {
-    return std::move(*best);
+  try {
+    if (auto best = resolve_among(choices.best, op, variant, gpu, compiler)) {
+      return std::move(*best);
+    }
+  } catch (const Error& error) {
+    // An NVRTC that cannot compile it, say for want of headers, must not break a bundle that works.
+    auto bundled = bundled_among(choices.fallback, op, variant, gpu);
+    if (!bundled) {
+      throw;
+    }
+    bundled->fallback_reason = error.what();
+    return std::move(*bundled);
   }
   auto fallback = resolve_among(choices.fallback, op, variant, gpu, compiler);
   const Error cause = shortfall(op.request(variant, choices.best.front()), gpu, compiler);
@@ -84,10 +95,8 @@ Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu
 std::optional<Resolved> Resolver::resolve_among(const Targets& targets, const OpSource& op,
                                                 const Variant& variant, const Gpu& gpu,
                                                 Compiler& compiler) {
-  for (const Target& target : bundles_.empty() ? Targets{} : targets) {
-    if (auto bundled = from_bundles(op.request(variant, target), gpu.driver)) {
-      return bundled;
-    }
+  if (auto bundled = bundled_among(targets, op, variant, gpu)) {
+    return bundled;
   }
   std::optional<std::pair<Request, NvrtcInstall>> to_compile;
   for (const Target& target : targets) {
@@ -105,6 +114,16 @@ std::optional<Resolved> Resolver::resolve_among(const Targets& targets, const Op
     return std::nullopt;
   }
   return from_nvrtc(to_compile->first, to_compile->second, compiler);
+}
+
+std::optional<Resolved> Resolver::bundled_among(const Targets& targets, const OpSource& op,
+                                                const Variant& variant, const Gpu& gpu) const {
+  for (const Target& target : bundles_.empty() ? Targets{} : targets) {
+    if (auto bundled = from_bundles(op.request(variant, target), gpu.driver)) {
+      return bundled;
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<Resolved> Resolver::from_bundles(const Request& request,

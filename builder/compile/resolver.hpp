@@ -42,6 +42,9 @@ class Resolver {
   /// The request's artifact, if a bundle holds one that `driver` loads.
   [[nodiscard]] std::optional<Resolved> from_bundles(
       const Request& request, const std::optional<CudaVersion>& driver) const;
+  /// The variant for the first of `targets` that a bundle holds.
+  [[nodiscard]] std::optional<Resolved> bundled_among(const Targets& targets, const OpSource& op,
+                                                      const Variant& variant, const Gpu& gpu) const;
   /// The request's artifact as `nvrtc` makes it: from the cache, else compiled.
   Resolved from_nvrtc(const Request& request, const NvrtcInstall& nvrtc, Compiler& compiler);
 

@@ -34,6 +34,10 @@ Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
 std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
                                               const Paths& include_folders,
                                               const Strings& defines) const {
+  if (runs_on_host(name_or_path)) {
+    fail(ErrorCode::invalid_argument, "{} runs on the CPU, and has no kernels to generate or load",
+         name_or_path);
+  }
   if (contains(name_or_path)) {
     const IncludeSearch search{
         .tree = SourceTree(files), .home = Path("ops") / name_or_path, .include_folders = {"."}};
@@ -53,6 +57,11 @@ std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
 
 bool Catalog::contains(std::string_view name) const {
   return std::ranges::count(ops, name, &BuiltinOp::name) > 0;
+}
+
+bool Catalog::runs_on_host(std::string_view name) const {
+  return std::ranges::any_of(ops,
+                             [&](const BuiltinOp& op) { return op.on_host && op.name == name; });
 }
 
 }  // namespace opforge::internal

@@ -16,8 +16,10 @@ struct BuiltinOp {
   std::string_view name;
   /// DeepSpeed's switch for prebuilding it.
   const char* build_variable;
-  /// Runs the op on a GPU against a reference. Throws `wrong_result` if they disagree.
+  /// Runs the op against a reference. Throws `wrong_result` if they disagree.
   void (*self_check)(Session& session, int device);
+  /// It is compiled with the library and needs no GPU. It has no op.toml and no variants.
+  bool on_host = false;
 };
 
 /// The built-in ops. The builder names none itself: it is handed this.
@@ -31,6 +33,7 @@ struct Catalog {
                                                      const Paths& include_folders = {},
                                                      const Strings& defines = {}) const;
   [[nodiscard]] bool contains(std::string_view name) const;
+  [[nodiscard]] bool runs_on_host(std::string_view name) const;
 };
 
 }  // namespace opforge::internal

@@ -93,7 +93,7 @@ class Scanner {
     if (word == "__has_include") {
       skip_blanks();
       advance(rest_.starts_with('(') ? 1 : 0);
-      take_name(HeaderName::Use::tested);
+      scan_.computed |= !take_name(HeaderName::Use::tested);
     } else if (rest_.starts_with('"') &&
                (word == "R" || word == "LR" || word == "uR" || word == "UR" || word == "u8R")) {
       constexpr std::size_t longest_delimiter = 16;
@@ -107,8 +107,17 @@ class Scanner {
   void scan_directive() {
     skip_blanks();
     const auto directive = take_word();
+    if (directive == "include" && take_name(HeaderName::Use::included)) {
+      return;
+    }
     if (directive == "include" || directive == "include_next") {
-      scan_.computed |= !take_name(HeaderName::Use::included);
+      take_word();
+      skip_blanks();
+      if (directive == "include_next" || rest_.starts_with('(')) {
+        scan_.names.push_back({HeaderName::Use::unfollowed, directive, false});
+      } else {
+        scan_.computed = true;
+      }
     } else if (directive == "define") {
       skip_blanks();
       take_word();

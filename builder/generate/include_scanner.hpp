@@ -13,6 +13,8 @@ struct HeaderName {
     included,  ///< By `#include`.
     tested,    ///< By `__has_include`.
     defined,   ///< It is a macro's whole value, which a computed `#include` may use.
+    /// `#include_next` or `#include MACRO(...)`, which cannot be followed. `name` is the directive.
+    unfollowed,
   };
   Use use;
   std::string_view name;

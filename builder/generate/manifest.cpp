@@ -40,7 +40,7 @@ class Reader {
   [[nodiscard]] Manifest read(std::string_view text) const {
     const toml::table root = parse(text);
     if (const auto* format = root.get("format");
-        format != nullptr && format->value_or(0) != manifest_format) {
+        format != nullptr && format->value_exact<std::int64_t>() != manifest_format) {
       refuse(*format, formatted("this opforge reads only `format = {}`", manifest_format));
     }
     allow_only(root, {"format", "name", "requires", "uses", "options", "defines", "kernels"});

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t longest_define = 4096;
 
 /// Those that end in `=` take a value.
-constexpr std::array<std::string_view, 15> allowed_options = {
+constexpr std::array<std::string_view, 18> allowed_options = {
     "--device-as-default-execution-space",
     "--device-debug",
     "--device-int128",
@@ -26,7 +26,10 @@ constexpr std::array<std::string_view, 15> allowed_options = {
     "--minimal",
     "--prec-div=",
     "--prec-sqrt=",
-    "--std=",
+    "--std=c++11",
+    "--std=c++14",
+    "--std=c++17",
+    "--std=c++20",
     "--use_fast_math",
 };
 

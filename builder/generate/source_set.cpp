@@ -82,7 +82,12 @@ class Collector {
     if (!name) {
       set_.external.insert(spelling);
     } else if (*name != spelling) {
-      set_.files.emplace(spelling, formatted("#include \"{}\"\n", *name));
+      const std::string line = formatted("#include \"{}\"\n", *name);
+      std::string& alias = set_.files.emplace(spelling, line).first->second;
+      if (alias != line) {
+        alias =
+            "#error macros give this name to two files. Write it in the #include line instead.\n";
+      }
     }
   }
 
@@ -102,6 +107,12 @@ class Collector {
       const auto beside = header.quoted ? std::optional(path.parent_path()) : std::nullopt;
       if (header.use == HeaderName::Use::defined) {
         macro_values_.emplace_back(header.name, beside);
+      } else if (header.use == HeaderName::Use::unfollowed) {
+        // An error only if the line is reached, since libraries keep such lines for other
+        // compilers.
+        rewritten.append(copied, header.name.begin())
+            .append("error opforge cannot tell which file this reads: ");
+        copied = header.name.begin();
       } else if (const auto target = reach(header.name, beside)) {
         rewritten.append(copied, header.name.begin() - 1).append(formatted("\"{}\"", *target));
         copied = header.name.end() + 1;

@@ -42,8 +42,11 @@ std::optional<Path> SourceTree::locate(const Path& path) const {
   if (!status || S_ISDIR(status->st_mode)) {
     return std::nullopt;
   }
-  // A link to a file is not followed: as with nvcc, its includes are found beside the link.
-  return real_path(path.has_parent_path() ? path.parent_path() : ".") / path.filename();
+  // A link to a file elsewhere is not followed: as with nvcc, its includes are found beside the
+  // link.
+  const Path folder = real_path(path.has_parent_path() ? path.parent_path() : ".");
+  const Path real = real_path(path);
+  return real.parent_path() == folder ? real : folder / path.filename();
 }
 
 std::string SourceTree::read(const Path& path, std::uint64_t limit) const {

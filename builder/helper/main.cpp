@@ -22,7 +22,13 @@ Strings answer(const std::string& command, const Strings& arguments) {
     return {ask_nvrtc(arguments.at(0)).encode()};
   }
   if (command == "compile") {
-    return {encode_artifact(run_nvrtc(NvrtcJob::decode(arguments)))};
+    // NVRTC may look for headers in the working directory. This one has none.
+    if (::chdir("/dev") != 0) {
+      fail_io("enter", "/dev");
+    }
+    std::string log;
+    const Artifact artifact = run_nvrtc(NvrtcJob::decode(arguments), &log);
+    return {encode_artifact(artifact), log};
   }
   fail(ErrorCode::io, "opforge-helper has no command {}", quote(command));
 }

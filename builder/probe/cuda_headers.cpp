@@ -1,5 +1,7 @@
 #include "builder/probe/cuda_headers.hpp"
 
+#include <algorithm>
+
 #include "builder/probe/library_search.hpp"
 #include "support/text.hpp"
 
@@ -37,6 +39,11 @@ std::optional<CudaHeaders> headers_in(const Path& folder) {
       headers.folders.push_back(companion);
     }
   }
+  const auto has = [&](const char* file) {
+    return std::ranges::any_of(headers.folders,
+                               [&](const Path& each) { return is_file(each / file); });
+  };
+  headers.complete = has("crt/mma.h") && has("cuda/std/cstdint");
   return headers;
 }
 
@@ -50,17 +57,18 @@ std::optional<CudaHeaders> find_cuda_headers(const Path& nvrtc, CudaVersion vers
   for (const LibraryFolder& folder : search.folders()) {
     add_candidates(candidates, folder.path);
   }
-  std::optional<CudaHeaders> same_major;
+  const auto merit = [&](const CudaHeaders& headers) {
+    return std::pair(headers.version == version, headers.complete);
+  };
+  std::optional<CudaHeaders> best;
   for (const Path& folder : candidates) {
     auto headers = headers_in(folder);
-    if (headers && headers->version == version) {
-      return headers;
-    }
-    if (headers && headers->version.major == version.major && !same_major) {
-      same_major = std::move(headers);
+    if (headers && headers->version.major == version.major &&
+        (!best || merit(*headers) > merit(*best))) {
+      best = std::move(headers);
     }
   }
-  return same_major;
+  return best;
 }
 
 std::string missing_headers_message(CudaVersion version) {
@@ -68,6 +76,15 @@ std::string missing_headers_message(CudaVersion version) {
       "no CUDA {} headers were found. Built-in ops need none; for sources that include them, pip "
       "install 'nvidia-cuda-runtime{}=={}.*' or set CUDA_HOME.",
       version.major, version.major == 12 ? "-cu12" : "", version.text());
+}
+
+std::string partial_headers_message(const CudaHeaders& headers) {
+  return formatted(
+      "the CUDA {} headers in {} lack crt/ or CCCL. If a source needs those, pip install {}, or "
+      "set CUDA_HOME.",
+      headers.version.text(), headers.folders.front().native(),
+      headers.version.major == 12 ? "nvidia-cuda-nvcc-cu12 nvidia-cuda-cccl-cu12"
+                                  : "nvidia-cuda-crt nvidia-cuda-cccl");
 }
 
 }  // namespace opforge::internal

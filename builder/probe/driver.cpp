@@ -127,4 +127,13 @@ std::optional<CudaVersion> installed_driver_version() {
   }
 }
 
+std::optional<std::string> driver_problem() {
+  try {
+    opened_driver();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
 }  // namespace opforge::internal

@@ -74,4 +74,7 @@ bool cuda_is_started();
 /// The newest CUDA that the installed driver supports. Does not start CUDA.
 std::optional<CudaVersion> installed_driver_version();
 
+/// Why there is no driver that opforge can use, if so. Does not start CUDA.
+std::optional<std::string> driver_problem();
+
 }  // namespace opforge::internal

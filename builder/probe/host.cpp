@@ -2,13 +2,16 @@
 
 #include <sched.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <limits>
 #include <thread>
 
+#include "support/environment.hpp"
 #include "support/file.hpp"
+#include "support/log.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -55,6 +58,27 @@ int cgroup_cpu_limit() {
   return limit;
 }
 
+/// For the process `id`, or 0 for this one.
+int cpus_allowed(pid_t id) {
+  cpu_set_t allowed;
+  const int cpus = ::sched_getaffinity(id, sizeof allowed, &allowed) == 0
+                       ? CPU_COUNT(&allowed)
+                       : static_cast<int>(std::thread::hardware_concurrency());
+  return std::max(1, std::min(cpus, cgroup_cpu_limit()));
+}
+
+int local_rank_count() {
+  // As torchrun, DeepSpeed, Open MPI, MPICH and Slurm tell it. Slurm's may read `4(x2)`.
+  for (const char* variable : {"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                               "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"}) {
+    const auto count = integer_after(environment_text(variable).value_or(""), "").value_or(0);
+    if (count >= 1 && count < no_limit) {
+      return static_cast<int>(count);
+    }
+  }
+  return 1;
+}
+
 }  // namespace
 
 HostInfo describe_host() {
@@ -63,7 +87,9 @@ HostInfo describe_host() {
                                       "avx512_bf16", "avx512_fp16", "amx_bf16", "asimd",
                                       "asimdhp",     "bf16",        "sve"};
   const std::string cpuinfo = peek_file("/proc/cpuinfo", 8192);
-  HostInfo host{.cpu_name = cpu_field(cpuinfo, "model name"), .usable_cpus = usable_cpu_count()};
+  HostInfo host{.cpu_name = cpu_field(cpuinfo, "model name"),
+                .usable_cpus = usable_cpu_count(),
+                .cpu_op_threads = cpu_op_thread_count()};
   const Strings flags = split(cpu_field(cpuinfo, "flags") + cpu_field(cpuinfo, "Features"), " ");
   for (const char* name : of_interest) {
     if (std::ranges::count(flags, name) > 0) {
@@ -78,11 +104,23 @@ HostInfo describe_host() {
 }
 
 int usable_cpu_count() {
-  cpu_set_t allowed;
-  const int cpus = ::sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                       ? CPU_COUNT(&allowed)
-                       : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, std::min(cpus, cgroup_cpu_limit()));
+  return cpus_allowed(0);
+}
+
+int cpu_op_thread_count() {
+  constexpr int most_threads = 4096;
+  if (const auto text = environment_text("OPFORGE_NUM_THREADS")) {
+    const auto count = parse_integer(trim(*text)).value_or(0);
+    if (count >= 1 && count <= most_threads) {
+      return static_cast<int>(count);
+    }
+    warn_once("threads", formatted("ignoring OPFORGE_NUM_THREADS={}: use a number from 1 to {}.",
+                                   quote(*text), most_threads));
+  }
+  // The ranks share their launcher's CPUs. One that is bound to its own few keeps them all.
+  // OMP_NUM_THREADS is no guide: launchers set it to 1.
+  const int own = usable_cpu_count();
+  return std::clamp(std::max(own, cpus_allowed(::getppid())) / local_rank_count(), 1, own);
 }
 
 }  // namespace opforge::internal

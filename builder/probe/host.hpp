@@ -13,6 +13,7 @@ struct HostInfo {
   /// The vector instruction sets that both the CPU and the kernel support.
   Strings instruction_sets;
   int usable_cpus = 1;
+  int cpu_op_threads = 1;
   /// The size of /dev/shm.
   std::optional<std::uint64_t> shared_memory_bytes;
 };
@@ -21,5 +22,8 @@ HostInfo describe_host();
 
 /// How many CPUs this process may use, going by its affinity and its cgroup's quota.
 int usable_cpu_count();
+
+/// OPFORGE_NUM_THREADS, else the usable CPUs shared among the ranks that a launcher started here.
+int cpu_op_thread_count();
 
 }  // namespace opforge::internal

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <set>
 
-#include "builder/probe/installation.hpp"
+#include "builder/probe/python_packages.hpp"
 #include "support/environment.hpp"
 #include "support/format.hpp"
 #include "support/shared_library.hpp"
@@ -25,27 +25,13 @@ constexpr const char* multiarch_libraries = "usr/lib/x86_64-linux-gnu";
 // too old to use, but finding it makes for a better message.
 constexpr int newest_cuda_major = 15;
 constexpr int oldest_cuda_major = 11;
-constexpr int newest_python_minor = 18;
-constexpr int oldest_python_minor = 8;
-
-/// The folder above the `bin` that a shell would take `program` from.
-std::optional<Path> prefix_on_path(const char* program) {
-  for (const Path& folder : environment_paths("PATH")) {
-    if (is_file(folder / program)) {
-      return (folder / program).parent_path().parent_path();
-    }
-  }
-  return std::nullopt;
-}
-
-Path system_root() {
-  return environment_path("OPFORGE_TEST_SYSROOT").value_or("/");
-}
 
 }  // namespace
 
 LibrarySearch::LibrarySearch() {
-  add_pip();
+  for (const Path& folder : site_folders()) {
+    add_wheels(folder);
+  }
   if (const auto prefix = environment_path("CONDA_PREFIX")) {
     add_prefix(*prefix, "conda");
   }
@@ -70,7 +56,8 @@ std::vector<LibraryFile> LibrarySearch::find(std::string_view stem) const {
   for (const Path& path : loaded_libraries()) {
     if (path.filename().native().starts_with(prefix)) {
       const auto major = integer_after(real_path(path).filename().native(), ".so.");
-      keep({path, "process", static_cast<int>(major.value_or(0))});
+      keep({path.is_absolute() ? path : real_path(path), "process",
+            static_cast<int>(major.value_or(0))});
     }
   }
   for (const LibraryFolder& folder : folders_) {
@@ -122,34 +109,6 @@ void LibrarySearch::add_wheels(const Path& site_packages) {
   for (const char* package : {"cuda_nvrtc", "cuda_runtime", "cublas"}) {
     add(nvidia / package / "lib", "pip");
   }
-}
-
-void LibrarySearch::add_python(const Path& prefix) {
-  for (int minor = newest_python_minor; minor >= oldest_python_minor; --minor) {
-    const Path library = formatted("{}/lib/python3.{}", prefix.native(), minor);
-    if (is_folder(library)) {
-      add_wheels(library / "site-packages");
-      add_wheels(library / "dist-packages");
-    }
-  }
-}
-
-void LibrarySearch::add_pip() {
-  for (const Path& folder : environment_paths("PYTHONPATH")) {
-    add_wheels(folder);
-  }
-  const auto home = environment_path("HOME");
-  for (const auto& prefix : {environment_path("VIRTUAL_ENV"), prefix_on_path("python3"),
-                             environment_path("CONDA_PREFIX")}) {
-    if (prefix) {
-      add_python(*prefix);
-    }
-  }
-  add_wheels(installation_folder());
-  if (home) {
-    add_python(*home / ".local");
-  }
-  add_python(system_root() / "usr/local");
 }
 
 void LibrarySearch::add_system() {

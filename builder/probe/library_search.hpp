@@ -37,8 +37,6 @@ class LibrarySearch {
   void add(const Path& folder, const char* origin);
   void add_prefix(const Path& prefix, const char* origin);
   void add_wheels(const Path& site_packages);
-  void add_python(const Path& prefix);
-  void add_pip();
   void add_system();
 
   std::vector<LibraryFolder> folders_;

@@ -10,6 +10,8 @@ namespace {
 
 constexpr int first_arch_specific_sm = 90;
 constexpr int first_family_sm = 100;
+/// NVIDIA does not support their cubins on other GPUs.
+constexpr std::array tegra_sms = {53, 62, 72, 87, 101};
 
 /// Thor is numbered 10.1 by CUDA 12, yet it is not of the 10.0 family.
 bool same_family(int first, int second) {
@@ -31,7 +33,7 @@ void add_generation(Targets& targets, int sm, Target::Format format) {
     }
   }
   for (int other = sm; other / 10 == sm / 10; --other) {
-    if (other != sm && exists(other)) {
+    if (other != sm && exists(other) && std::ranges::count(tegra_sms, other) == 0) {
       targets.push_back({other, Target::Scope::portable, format});
     }
   }

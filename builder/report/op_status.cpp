@@ -10,12 +10,9 @@ namespace {
 
 bool bundles_hold_all(const Resolver& resolver, const OpSource& op, const Targets& targets,
                       const std::optional<CudaVersion>& driver) {
-  return !resolver.bundles().empty() &&
-         std::ranges::all_of(op.variants(), [&](const Variant& variant) {
-           return std::ranges::any_of(targets, [&](const Target& target) {
-             return resolver.from_bundles(op.request(variant, target), driver).has_value();
-           });
-         });
+  return std::ranges::all_of(op.variants(), [&](const Variant& variant) {
+    return resolver.bundled_among(targets, op, variant, {.driver = driver}).has_value();
+  });
 }
 
 /// What one bundle has of an op.
@@ -104,17 +101,20 @@ OpStatus sum_up(const Resolver& resolver, const OpSource& op, std::vector<OpOnTa
 }
 
 Verification verify_op(Session& session, const BuiltinOp& op, const GpuList& gpus) {
-  if (gpus.gpus.empty()) {
+  const std::size_t runs = op.on_host ? 1 : gpus.gpus.size();
+  if (runs == 0) {
     return {Verification::Outcome::not_run, "there is no GPU to run it on"};
   }
   Verification verification{.outcome = Verification::Outcome::passed};
-  for (std::size_t device = 0; device < gpus.gpus.size(); ++device) {
+  for (std::size_t device = 0; device < runs; ++device) {
     try {
       op.self_check(session, static_cast<int>(device));
     } catch (const Error& error) {
-      const std::string detail = formatted("on device {}: {}", device, error.what());
-      // Code that cannot be had is a NO in the table. Code that runs amiss is a failure.
-      if (error.code() == ErrorCode::wrong_result || error.code() == ErrorCode::driver) {
+      const std::string detail =
+          op.on_host ? error.what() : formatted("on device {}: {}", device, error.what());
+      // What the machine lacks is a NO in the table. Code that is broken is a failure.
+      if (error.code() == ErrorCode::wrong_result || error.code() == ErrorCode::driver ||
+          error.code() == ErrorCode::compile_failed) {
         return {Verification::Outcome::failed, detail};
       }
       verification = {Verification::Outcome::not_run, detail};

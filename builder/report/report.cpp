@@ -74,10 +74,11 @@ TargetStatus check_target(Resolver& resolver, const Subject& subject, const Stri
 /// Does all the compiles, in parallel: each subject's trials, and each op for each subject.
 void check_subjects(Session& session, const std::vector<Subject>& subjects,
                     const ReportOptions& options, Report& report) {
+  const Catalog& catalog = session.catalog();
+  const auto builtins = catalog.ops.first(options.environment_only ? 0 : catalog.ops.size());
   std::vector<std::shared_ptr<const OpSource>> ops;
-  for (const BuiltinOp& op :
-       session.catalog().ops.first(options.environment_only ? 0 : session.catalog().ops.size())) {
-    ops.push_back(session.catalog().open(std::string(op.name)));
+  for (const BuiltinOp& op : builtins) {
+    ops.push_back(op.on_host ? nullptr : catalog.open(std::string(op.name)));
   }
   Resolver& resolver = session.resolver();
   std::vector results(ops.size(), std::vector<OpOnTarget>(subjects.size()));
@@ -87,7 +88,7 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
     const std::size_t column = index % subjects.size();
     if (row == ops.size()) {
       report.targets[column] = check_target(resolver, subjects[column], options.defines, compiler);
-    } else {
+    } else if (ops[row]) {
       results[row][column] = check_op(resolver, *ops[row], subjects[column].gpu, compiler);
     }
   };
@@ -96,10 +97,13 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
   for (std::size_t row = 0; row < ops.size(); ++row) {
     const std::string no_gpu =
         formatted("{} needs a GPU, and {} To ask about a GPU that is not here, pass --arch.",
-                  ops[row]->name(), report.gpus.problem);
-    report.ops.push_back(sum_up(resolver, *ops[row], std::move(results[row]), no_gpu));
+                  builtins[row].name, report.gpus.problem);
+    report.ops.push_back(ops[row] ? sum_up(resolver, *ops[row], std::move(results[row]), no_gpu)
+                                  : OpStatus{.name = std::string(builtins[row].name),
+                                             .installed = true,
+                                             .compatible = true});
     if (options.verify) {
-      report.ops.back().verification = verify_op(session, session.catalog().ops[row], report.gpus);
+      report.ops.back().verification = verify_op(session, builtins[row], report.gpus);
     }
   }
 }
@@ -187,6 +191,8 @@ Report make_report(Session& session, const ReportOptions& options) {
   find_compilers(resolver, subjects, report);
   check_subjects(session, subjects, options, report);
   report.cublaslt = find_cublaslt(report.gpus.driver);
+  report.torch = find_torch();
+  report.deepspeed = find_deepspeed();
   for (const Bundle& bundle : resolver.bundles()) {
     report.bundles.push_back(bundle.folder());
   }

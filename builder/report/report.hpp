@@ -7,6 +7,7 @@
 #include "builder/compile/cache_admin.hpp"
 #include "builder/compile/half_probe.hpp"
 #include "builder/probe/host.hpp"
+#include "builder/probe/python_packages.hpp"
 #include "builder/runtime/session.hpp"
 
 namespace opforge::internal {
@@ -74,6 +75,8 @@ struct Report {
   std::optional<CudaHeaders> headers;
   std::vector<NvrtcCandidate> nvrtcs;
   std::optional<CublasLt> cublaslt;
+  std::optional<PythonPackage> torch;
+  std::optional<PythonPackage> deepspeed;
   HostInfo host;
   Path install_path;
   Paths bundles;

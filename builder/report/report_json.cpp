@@ -87,10 +87,13 @@ std::string to_json(const Report& report) {
                {"nvrtcs", list_of(report.nvrtcs, convert)},
                {"cuda_headers", nullptr},
                {"cublaslt", nullptr},
+               {"torch", nullptr},
+               {"deepspeed", nullptr},
                {"cpu",
                 {{"name", report.host.cpu_name},
                  {"instruction_sets", report.host.instruction_sets},
-                 {"usable_cpus", report.host.usable_cpus}}},
+                 {"usable_cpus", report.host.usable_cpus},
+                 {"op_threads", report.host.cpu_op_threads}}},
                {"shared_memory_bytes", nullptr},
                {"cache",
                 {{"folders", list_of(report.cache.folders, path_text)},
@@ -113,6 +116,14 @@ std::string to_json(const Report& report) {
   if (report.cublaslt) {
     json["cublaslt"] = {{"path", report.cublaslt->path.native()},
                         {"version", report.cublaslt->version}};
+  }
+  if (const auto& torch = report.torch) {
+    json["torch"] = {{"path", torch->path.native()},
+                     {"version", torch->version},
+                     {"cuda_version", text_or_null(torch->cuda_version)}};
+  }
+  if (const auto& deepspeed = report.deepspeed) {
+    json["deepspeed"] = {{"path", deepspeed->path.native()}, {"version", deepspeed->version}};
   }
   if (report.host.shared_memory_bytes) {
     json["shared_memory_bytes"] = *report.host.shared_memory_bytes;

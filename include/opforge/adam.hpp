@@ -22,6 +22,12 @@ struct AdamTensor {
   /// A counter in device memory of the updates made so far, which each update first advances. A
   /// CUDA graph needs this form, so that each replay corrects its own bias. Tensors may share one.
   std::int64_t* device_step = nullptr;
+
+  /// `exp_avg` and `exp_avg_sq` are fp32, whatever `dtype` is.
+  bool fp32_state = false;
+  /// For a 16-bit parameter with `fp32_state`: its weights in fp32. They are what gets updated, and
+  /// `param` is set to them, rounded.
+  float* master = nullptr;
 };
 
 struct AdamOptions {

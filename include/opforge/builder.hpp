@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -55,6 +56,11 @@ class OPFORGE_API Builder {
   [[nodiscard]] Op load(const std::filesystem::path& name_or_path,
                         const LoadOptions& options = {}) const;
 
+  /// Why an op cannot run here, as far as can be told without compiling or starting CUDA: there is
+  /// no driver, or neither an NVRTC nor a bundle. The report gives the whole answer.
+  [[nodiscard]] std::optional<std::string> obstacle(
+      const std::filesystem::path& name_or_path) const;
+
   /// What `opforge report --json --arch <arch_list>` prints.
   [[nodiscard]] std::string report_json(std::string_view arch_list = {}) const;
 
@@ -63,6 +69,8 @@ class OPFORGE_API Builder {
 
  private:
   friend class FusedAdam;
+  friend class FusedLamb;
+  friend class GradientClipper;
 
   std::shared_ptr<internal::Session> session_;
 };

@@ -19,6 +19,7 @@ enum class ErrorCode {
   driver,            ///< A call to the CUDA driver failed.
   io,                ///< A file or a child process failed.
   wrong_result,      ///< An op's self-check disagrees with its reference.
+  timed_out,         ///< A compile, or listing the GPUs, passed its time limit.
 };
 
 /// The one exception type that opforge throws. The message says what failed, why, and what to do.

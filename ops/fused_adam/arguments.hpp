@@ -1,46 +1,26 @@
 #pragma once
 
-// Shared by the launcher and the kernels, so it includes nothing. Tables travel by value as kernel
-// parameters: a launch then needs no device memory and no copy, and a CUDA graph owns its tables.
+#include "ops/device/table_arguments.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
 namespace opforge::adam {
-
-/// What every target and every NVRTC allows a kernel's parameters.
-constexpr int parameter_bytes = 4096;
-
-constexpr int block_threads = 256;
-/// A block updates one tile: this much of each of a tensor's four arrays.
-constexpr int tile_bytes = 16 * block_threads;
-
-/// Tiles start on the parameter's cache lines, whatever its offset in a flat buffer: a tensor's
-/// first tile is short by the part of a line that lies before it.
-constexpr int line_bytes = 128;
 
 struct Tensor {
   void* param;
   const void* grad;
   void* exp_avg;
   void* exp_avg_sq;
-  long long count;
+  /// Unless null, the fp32 weights that `param` is a rounded copy of.
+  float* master;
   /// Used in place of `step` unless null.
   const long long* device_step;
+  device::Extent extent;
   float step;
-  /// How many elements the first tile is short by.
-  int lead;
-};
-
-struct Moment {
-  float beta;
-  // These two are worked out in double: rounding beta to fp32 first would cost 0.999 four digits.
-  float one_minus_beta;
-  /// Minus infinity with no bias correction, which makes the correction 1.
-  float log_beta;
 };
 
 struct Hyperparameters {
-  Moment first;
-  Moment second;
+  device::Moment first;
+  device::Moment second;
   float learning_rate;
   float epsilon;
   /// One of the two is 0: plain Adam adds decay to the gradient, and AdamW to the update.
@@ -51,15 +31,12 @@ struct Hyperparameters {
   const float* device_skip;
 };
 
+/// A block updates one tile, which is one vector of state for each thread.
 struct UpdateArguments {
-  static constexpr int capacity = 64;
-
   Hyperparameters hyper;
-  /// The block that takes each tensor's first tile, ascending. Unused slots hold the largest value.
-  unsigned first_block[capacity];
-  Tensor tensors[capacity];
+  device::TensorTable<Tensor, 58> table;
 };
-static_assert(sizeof(UpdateArguments) <= parameter_bytes);
+static_assert(sizeof(UpdateArguments) <= device::parameter_bytes);
 
 struct AdvanceArguments {
   static constexpr int capacity = 510;
@@ -68,7 +45,40 @@ struct AdvanceArguments {
   /// No counter is here twice.
   long long* counters[capacity];
 };
-static_assert(sizeof(AdvanceArguments) <= parameter_bytes);
+static_assert(sizeof(AdvanceArguments) <= device::parameter_bytes);
+
+/// The global norm is summed by a fixed grid, in which each block adds to a sum of its own, launch
+/// after launch. So the result repeats, with no atomics and a workspace of fixed size.
+struct NormWorkspace {
+  static constexpr int blocks = 1024;
+
+  float norm;
+  float divisor;
+  float sums[blocks];
+};
+
+struct Gradient {
+  const void* data;
+  device::Extent extent;
+};
+
+struct SquaresArguments {
+  /// The vectors that each thread has in flight: a kernel that only reads needs several.
+  static constexpr int depth = 4;
+
+  NormWorkspace* workspace;
+  bool is_first;
+  device::TensorTable<Gradient, 128> table;
+};
+static_assert(sizeof(SquaresArguments) <= device::parameter_bytes);
+
+struct NormArguments {
+  NormWorkspace* workspace;
+  /// False if no launch has set the sums.
+  bool has_sums;
+  float max_norm;
+  const float* device_grad_scale;
+};
 
 }  // namespace opforge::adam
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -1,24 +1,20 @@
 #include "ops/fused_adam/launcher.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <vector>
 
 #include "ops/fused_adam/arguments.hpp"
 #include "ops/fused_adam/validation.hpp"
-#include "support/error.hpp"
+#include "ops/host/moment.hpp"
+#include "ops/host/table_filler.hpp"
 
 namespace opforge::internal {
 namespace {
 
-constexpr std::int64_t largest_grid = std::numeric_limits<int>::max();
+constexpr Checks checks("fused_adam");
 
-adam::Moment moment_of(double beta, bool bias_correction) {
-  return {.beta = static_cast<float>(beta),
-          .one_minus_beta = static_cast<float>(1 - beta),
-          .log_beta = bias_correction && beta > 0 ? static_cast<float>(std::log(beta))
-                                                  : -std::numeric_limits<float>::infinity()};
+Layout layout_of(const AdamTensor& tensor) {
+  return {tensor.dtype, state_dtype_of(tensor)};
 }
 
 adam::Hyperparameters hyperparameters_of(const AdamOptions& options) {
@@ -37,16 +33,10 @@ adam::Hyperparameters hyperparameters_of(const AdamOptions& options) {
 /// A graph would replay a host's step count for ever, and so the same bias correction.
 void refuse_frozen_steps(std::span<const AdamTensor> tensors, const AdamOptions& options) {
   const auto frozen = std::ranges::find(tensors, nullptr, &AdamTensor::device_step);
-  if (!options.bias_correction || frozen == tensors.end() || options.stream == nullptr) {
-    return;
-  }
-  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-  driver().check(driver().stream_is_capturing(options.stream, &capture), "use the stream");
-  if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-    fail(
-        ErrorCode::invalid_argument,
-        "fused_adam: the stream is being captured, and every replay would repeat tensors[{}].step. "
-        "Give each tensor a device_step.",
+  if (options.bias_correction && frozen != tensors.end() && is_capturing(options.stream)) {
+    checks.refuse(
+        "the stream is being captured, and every replay would repeat tensors[{}].step. Give each "
+        "tensor a device_step.",
         frozen - tensors.begin());
   }
 }
@@ -74,73 +64,55 @@ void advance_counters(const LoadedKernel& kernel, std::span<const AdamTensor> te
   }
 }
 
-/// Updates the tensors of one dtype, in as few launches as their table allows.
-void update_tensors(const LoadedKernel& kernel, const DTypeInfo& type,
-                    std::span<const AdamTensor> tensors, const AdamOptions& options) {
-  const auto tile_size = static_cast<std::int64_t>(adam::tile_bytes / type.size);
+void update_tensors(const LoadedKernel& kernel, Layout layout, std::span<const AdamTensor> tensors,
+                    const AdamOptions& options) {
+  const std::size_t state_size = info_of(layout.other).size;
   adam::UpdateArguments arguments{.hyper = hyperparameters_of(options)};
-  int slots = 0;
-  std::int64_t blocks = 0;
-  const auto flush = [&] {
-    std::ranges::fill(std::span(arguments.first_block).subspan(slots),
-                      std::numeric_limits<unsigned>::max());
-    kernel.launch({.grid = blocks, .block = adam::block_threads, .stream = options.stream},
+  TableFiller filler(arguments.table, device::vector_bytes / state_size, [&](int /*entries*/) {
+    kernel.launch({.grid = arguments.table.tile_count,
+                   .block = device::tile_threads,
+                   .stream = options.stream},
                   arguments);
-    slots = 0;
-    blocks = 0;
-  };
+  });
   for (const AdamTensor& tensor : tensors) {
-    if (tensor.dtype != type.dtype || tensor.count == 0) {
-      continue;
+    if (layout_of(tensor) == layout && tensor.count > 0) {
+      filler.add(adam::Tensor{.param = tensor.param,
+                              .grad = tensor.grad,
+                              .exp_avg = tensor.exp_avg,
+                              .exp_avg_sq = tensor.exp_avg_sq,
+                              .master = tensor.master,
+                              .device_step = reinterpret_cast<const long long*>(tensor.device_step),
+                              .extent = extent_of(tensor.exp_avg, state_size, tensor.count),
+                              .step = static_cast<float>(tensor.step)});
     }
-    const auto lead = static_cast<int>(reinterpret_cast<std::uintptr_t>(tensor.param) %
-                                       adam::line_bytes / type.size);
-    const std::int64_t tiles = (lead + tensor.count + tile_size - 1) / tile_size;
-    if (slots == adam::UpdateArguments::capacity || blocks + tiles > largest_grid) {
-      flush();
-    }
-    arguments.first_block[slots] = static_cast<unsigned>(blocks);
-    arguments.tensors[slots] = {
-        .param = tensor.param,
-        .grad = tensor.grad,
-        .exp_avg = tensor.exp_avg,
-        .exp_avg_sq = tensor.exp_avg_sq,
-        .count = tensor.count,
-        .device_step = reinterpret_cast<const long long*>(tensor.device_step),
-        .step = static_cast<float>(tensor.step),
-        .lead = lead};
-    ++slots;
-    blocks += tiles;
   }
-  flush();
+  filler.flush();
 }
 
 }  // namespace
 
 AdamLauncher::AdamLauncher(Session& session) {
   const auto op = session.catalog().open("fused_adam");
-  for (std::size_t index = 0; index < all_dtypes.size(); ++index) {
-    update_[index] = session.kernel(op, formatted("update<{}>", all_dtypes[index].name));
-  }
+  update_ = kernels_for(session, op, "update", adam_layouts);
   advance_ = session.kernel(op, "advance");
 }
 
 void AdamLauncher::step(std::span<const AdamTensor> tensors, const AdamOptions& options) const {
-  validate_adam(tensors, options);
+  validate_adam(checks, tensors, options);
   if (tensors.empty()) {
     return;
   }
-  const int device = device_of_adam(tensors, options);
+  const int device = device_of_adam(checks, tensors, options);
   const DeviceScope scope(device);
   refuse_frozen_steps(tensors, options);
 
   // Every kernel is in hand before the first launch, so one that cannot be had changes nothing.
-  std::array<const LoadedKernel*, all_dtypes.size()> update{};
+  std::array<const LoadedKernel*, adam_layouts.size()> update{};
   const LoadedKernel* advance = nullptr;
   for (const AdamTensor& tensor : tensors) {
-    const auto type = static_cast<std::size_t>(tensor.dtype);
     if (tensor.count > 0) {
-      update[type] = &update_[type]->on(device);
+      const auto index = std::ranges::find(adam_layouts, layout_of(tensor)) - adam_layouts.begin();
+      update[index] = &update_[index]->on(device);
     }
     if (tensor.device_step != nullptr) {
       advance = &advance_->on(device);
@@ -150,9 +122,9 @@ void AdamLauncher::step(std::span<const AdamTensor> tensors, const AdamOptions& 
   if (advance != nullptr) {
     advance_counters(*advance, tensors, options);
   }
-  for (std::size_t type = 0; type < update.size(); ++type) {
-    if (update[type] != nullptr) {
-      update_tensors(*update[type], all_dtypes[type], tensors, options);
+  for (std::size_t index = 0; index < update.size(); ++index) {
+    if (update[index] != nullptr) {
+      update_tensors(*update[index], adam_layouts[index], tensors, options);
     }
   }
 }

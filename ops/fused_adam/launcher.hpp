@@ -4,11 +4,17 @@
 #include <memory>
 #include <span>
 
-#include "builder/runtime/session.hpp"
 #include "opforge/adam.hpp"
-#include "ops/host/dtypes.hpp"
+#include "ops/host/layout.hpp"
 
 namespace opforge::internal {
+
+/// The parameter's dtype and the state's.
+inline constexpr std::array<Layout, 5> adam_layouts = {{{DType::fp32, DType::fp32},
+                                                        {DType::fp16, DType::fp16},
+                                                        {DType::bf16, DType::bf16},
+                                                        {DType::fp16, DType::fp32},
+                                                        {DType::bf16, DType::fp32}}};
 
 /// See opforge::FusedAdam.
 class AdamLauncher {
@@ -18,7 +24,7 @@ class AdamLauncher {
   void step(std::span<const AdamTensor> tensors, const AdamOptions& options) const;
 
  private:
-  std::array<std::shared_ptr<LazyKernel>, all_dtypes.size()> update_;
+  std::array<std::shared_ptr<LazyKernel>, adam_layouts.size()> update_;
   std::shared_ptr<LazyKernel> advance_;
 };
 

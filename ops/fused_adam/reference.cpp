@@ -2,25 +2,13 @@
 
 #include <cmath>
 
-#include "ops/host/dtypes.hpp"
-
 namespace opforge::internal {
-namespace {
-
-/// The relative error of one rounding to fp32.
-constexpr double unit = 0x1p-24;
-
-/// Adds the final rounding to the error of the arithmetic.
-Expected stored(double value, double error, DType dtype) {
-  return {value, error + spacing_at(std::abs(value) + error, dtype) / 2};
-}
-
-}  // namespace
 
 // Each error is a first-order bound: one unit for each rounding on a term's way, its constant's
 // included, times the size of that term, so that it holds where terms cancel.
 ExpectedAdamElement reference_adam(const AdamElement& before, std::int64_t step,
-                                   const AdamOptions& options, DType dtype) {
+                                   const AdamOptions& options, DType dtype, DType state_dtype) {
+  constexpr double unit = fp32_unit;
   const auto& [param, given_grad, old_average, old_square] = before;
   const double beta1 = options.beta1;
   const double beta2 = options.beta2;
@@ -48,9 +36,9 @@ ExpectedAdamElement reference_adam(const AdamElement& before, std::int64_t step,
   const double param_error = scale * average_error + std::abs(move) * scale_error +
                              5 * unit * std::abs(shrink) + unit * std::abs(param - move - shrink);
 
-  return {.param = stored(param - move - shrink, param_error, dtype),
-          .exp_avg = stored(average, average_error, dtype),
-          .exp_avg_sq = stored(square, square_error, dtype)};
+  return {.param = Expected::stored(param - move - shrink, param_error, dtype),
+          .exp_avg = Expected::stored(average, average_error, state_dtype),
+          .exp_avg_sq = Expected::stored(square, square_error, state_dtype)};
 }
 
 }  // namespace opforge::internal

@@ -3,20 +3,9 @@
 #include <cstdint>
 
 #include "opforge/adam.hpp"
+#include "ops/host/self_check.hpp"
 
 namespace opforge::internal {
-
-/// A result worked out in float64, and how far from it a result of fp32 arithmetic may lie once it
-/// is rounded to its dtype.
-struct Expected {
-  double value;
-  double tolerance;
-
-  /// False for a NaN.
-  [[nodiscard]] bool admits(double actual) const {
-    return actual >= value - tolerance && actual <= value + tolerance;
-  }
-};
 
 struct AdamElement {
   double param;
@@ -33,6 +22,6 @@ struct ExpectedAdamElement {
 
 /// One element after one update. The options' device pointers are not read.
 ExpectedAdamElement reference_adam(const AdamElement& before, std::int64_t step,
-                                   const AdamOptions& options, DType dtype);
+                                   const AdamOptions& options, DType dtype, DType state_dtype);
 
 }  // namespace opforge::internal

@@ -1,82 +1,99 @@
-#include <random>
+#include "ops/fused_adam/self_check.hpp"
 
-#include "builder/runtime/device_memory.hpp"
+#include <cmath>
+
+#include "ops/fused_adam/clip_launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
 #include "ops/fused_adam/reference.hpp"
-#include "support/error.hpp"
 
 namespace opforge::internal {
 namespace {
 
-/// Each of the four arrays is split into two tensors. Both have whole tiles and parts of one. The
-/// second starts off a vector boundary, and counts its steps on the device.
-constexpr std::size_t array_size = 16384;
+/// The arrays are split into two tensors. The second starts off a vector boundary and, on a GPU,
+/// counts its steps there.
 constexpr std::size_t split_at = 10001;
-constexpr std::int64_t host_step = 1;
-constexpr std::int64_t device_step = 7;
+constexpr std::int64_t first_step = 1;
+constexpr std::int64_t second_step = 7;
 
-std::vector<double> random_state() {
-  std::mt19937 generator(1);
-  std::uniform_real_distribution<double> uniform(-1, 1);
-  std::vector<double> values(4 * array_size);
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    const double value = uniform(generator);
-    values[index] = index < 3 * array_size ? value : 0.1 + value * value;
+void check_layout(const AdamStep& step, std::optional<int> device, Layout layout,
+                  const AdamOptions& options) {
+  SampleArray param(layout.param, device, 1);
+  SampleArray grad(layout.param, device, 2);
+  SampleArray exp_avg(layout.other, device, 3);
+  SampleArray exp_avg_sq(layout.other, device, 4, 0.1);
+  const auto tensor_at = [&](std::size_t start, std::size_t end, std::int64_t its_step) {
+    return AdamTensor{.param = param.data(start),
+                      .grad = grad.data(start),
+                      .exp_avg = exp_avg.data(start),
+                      .exp_avg_sq = exp_avg_sq.data(start),
+                      .count = static_cast<std::int64_t>(end - start),
+                      .dtype = layout.param,
+                      .step = its_step,
+                      .fp32_state = layout.other == DType::fp32};
+  };
+  std::array tensors = {tensor_at(0, split_at, first_step),
+                        tensor_at(split_at, SampleArray::size, second_step)};
+  std::optional<DeviceMemory> counter;
+  if (device) {
+    const std::int64_t steps_made = std::exchange(tensors[1].step, 0) - 1;
+    counter.emplace(sizeof steps_made, *device).write(&steps_made, sizeof steps_made);
+    tensors[1].device_step = reinterpret_cast<std::int64_t*>(counter->data());
   }
-  return values;
+  step(tensors, options);
+
+  const std::array after = {param.read(), exp_avg.read(), exp_avg_sq.read()};
+  const std::array names = {layout.label() + " param", layout.label() + " exp_avg",
+                            layout.label() + " exp_avg_sq"};
+  for (std::size_t index = 0; index < SampleArray::size; ++index) {
+    const auto expected = reference_adam(
+        {param[index], grad[index], exp_avg[index], exp_avg_sq[index]},
+        index < split_at ? first_step : second_step, options, layout.param, layout.other);
+    expected.param.require(after[0][index], names[0], index);
+    expected.exp_avg.require(after[1][index], names[1], index);
+    expected.exp_avg_sq.require(after[2][index], names[2], index);
+  }
 }
 
-void check(const AdamLauncher& launcher, const DTypeInfo& type, const AdamOptions& options) {
-  std::vector<std::byte> bytes = encode_elements(random_state(), type.dtype);
-  const std::vector<double> before = decode_elements(bytes, type.dtype);
-  const DeviceMemory arrays(bytes.size(), options.device);
-  arrays.write(bytes.data(), bytes.size());
-  const DeviceMemory counter(sizeof(std::int64_t), options.device);
-  const std::int64_t steps_made = device_step - 1;
-  counter.write(&steps_made, sizeof steps_made);
-
-  const auto tensor_at = [&](std::size_t start, std::size_t end) {
-    const auto array = [&](std::size_t which) {
-      return arrays.data() + (which * array_size + start) * type.size;
-    };
-    return AdamTensor{
-        array(0), array(1), array(2), array(3), static_cast<std::int64_t>(end - start), type.dtype};
-  };
-  std::array tensors = {tensor_at(0, split_at), tensor_at(split_at, array_size)};
-  tensors[0].step = host_step;
-  tensors[1].device_step = reinterpret_cast<std::int64_t*>(counter.data());
-  launcher.step(tensors, options);
-  arrays.read(bytes.data(), bytes.size());
-  const std::vector<double> after = decode_elements(bytes, type.dtype);
-
-  for (std::size_t index = 0; index < array_size; ++index) {
-    const auto at = [&](std::size_t which) { return which * array_size + index; };
-    const auto expected =
-        reference_adam({before[at(0)], before[at(1)], before[at(2)], before[at(3)]},
-                       index < split_at ? host_step : device_step, options, type.dtype);
-    for (const auto& [name, wanted, actual] :
-         {std::tuple("param", expected.param, after[at(0)]),
-          std::tuple("exp_avg", expected.exp_avg, after[at(2)]),
-          std::tuple("exp_avg_sq", expected.exp_avg_sq, after[at(3)])}) {
-      if (!wanted.admits(actual)) {
-        fail(ErrorCode::wrong_result, "{} {}[{}] is {:.9g}, and the float64 reference gives {:.9g}",
-             type.name, name, index, actual, wanted.value);
-      }
+void check_clipping(const ClipLauncher& launcher, int device) {
+  std::vector<SampleArray> arrays;
+  std::vector<Gradient> gradients;
+  double squares = 0;
+  for (const DTypeInfo& type : all_dtypes) {
+    SampleArray& array = arrays.emplace_back(type.dtype, device, 5);
+    gradients.push_back({array.data(), SampleArray::size, type.dtype});
+    for (std::size_t index = 0; index < SampleArray::size; ++index) {
+      squares += array[index] * array[index];
     }
   }
+  SampleArray workspace(DType::fp32, device, 6);
+  launcher.measure(gradients,
+                   {.max_norm = 2, .workspace = workspace.data<float>(), .device = device});
+  // No square passes through more than 64 roundings on its way into the sum.
+  const double norm = std::sqrt(squares);
+  const auto results = workspace.read();
+  Expected{norm, 64 * fp32_unit * norm}.require(results[0], "clipping's workspace", 0);
+  Expected{norm / 2, 64 * fp32_unit * norm / 2}.require(results[1], "clipping's workspace", 1);
 }
 
 }  // namespace
 
-void check_fused_adam(Session& session, int device) {
-  const AdamLauncher launcher(session);
-  for (const DTypeInfo& type : all_dtypes) {
+void check_adam(const AdamStep& step, std::optional<int> device) {
+  for (const Layout layout : adam_layouts) {
     for (const bool adamw : {true, false}) {
       // A large rate, so that the update shows even in bf16.
-      check(launcher, type,
-            {.learning_rate = 0.1, .weight_decay = 0.1, .adamw = adamw, .device = device});
+      check_layout(step, device, layout,
+                   {.learning_rate = 0.1,
+                    .weight_decay = 0.1,
+                    .adamw = adamw,
+                    .device = device.value_or(infer_device)});
     }
   }
+}
+
+void check_fused_adam(Session& session, int device) {
+  const AdamLauncher launcher(session);
+  check_adam([&](auto tensors, const auto& options) { launcher.step(tensors, options); }, device);
+  check_clipping(ClipLauncher(session), device);
 }
 
 }  // namespace opforge::internal

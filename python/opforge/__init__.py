@@ -1,11 +1,14 @@
-"""opforge builds GPU ops at the moment they are needed. Importing it starts no CUDA."""
+"""opforge builds GPU ops at the moment they are needed.
+
+Importing it imports no torch and starts no CUDA.
+"""
 
 import json as _json
 import typing as _typing
 
-from opforge import _native
+from opforge import _native, deepspeed, ops
 
-__all__ = ["__version__", "report"]
+__all__ = ["__version__", "deepspeed", "ops", "report"]
 
 __version__: str = _native.version()
 

@@ -1,2 +1,113 @@
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from torch import Tensor
+
+_Describe = Callable[[str, int], str] | None
+
+CLIP_WORKSPACE_FLOATS: int
+ON_HOST: int
+
 def version() -> str: ...
 def report_json(arch: str, /) -> str: ...
+def obstacle(op: str, /) -> str | None: ...
+
+class Batch:
+    @property
+    def devices(self) -> list[int]: ...
+    def finish(self) -> None: ...
+
+def measure_gradients(
+    batches: Sequence[Batch],
+    device: int,
+    max_norm: float,
+    grad_scale: Tensor | None,
+    workspace: Tensor,
+) -> None: ...
+
+class AdamOptions:
+    def __init__(
+        self,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        adamw: bool,
+        bias_correction: bool,
+    ) -> None: ...
+
+class StateCursor:
+    def __init__(self, state: dict[Any, Any], /) -> None: ...
+
+class AdamBatch(Batch):
+    @overload
+    def __init__(
+        self,
+        params: list[Tensor],
+        states: StateCursor,
+        with_masters: bool,
+        new_state: Callable[[Tensor], dict[str, Any]],
+        make_counter: Callable[[Tensor, dict[str, Any]], Tensor] | None,
+        describe: _Describe,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        params: list[Tensor],
+        grads: list[Tensor],
+        exp_avgs: list[Tensor],
+        exp_avg_sqs: list[Tensor],
+        step: int,
+        describe: _Describe,
+    ) -> None: ...
+    def step(
+        self,
+        device: int,
+        options: AdamOptions,
+        lr: Tensor | None = None,
+        grad_scale: Tensor | None = None,
+        skip: Tensor | None = None,
+    ) -> None: ...
+    def rollback(self, options: AdamOptions, /) -> None: ...
+
+class LambOptions:
+    def __init__(
+        self,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        eps_inside_sqrt: bool,
+        bias_correction: bool,
+        min_coeff: float,
+        max_coeff: float,
+        scale: float,
+    ) -> None: ...
+
+class LambBatch(Batch):
+    def __init__(
+        self,
+        params: list[Tensor],
+        grads: list[Tensor],
+        exp_avgs: list[Tensor],
+        exp_avg_sqs: list[Tensor],
+        steps: list[int],
+        copies: list[Tensor | None],
+        describe: _Describe,
+    ) -> None: ...
+    def workspace_floats(self, device: int, /) -> int: ...
+    def step(
+        self, device: int, options: LambOptions, workspace: Tensor, grad_scale: Tensor | None = None
+    ) -> int: ...
+
+class AdagradBatch(Batch):
+    def __init__(
+        self,
+        params: list[Tensor],
+        grads: list[Tensor],
+        exp_avg_sqs: list[Tensor],
+        describe: _Describe,
+    ) -> None: ...
+    def step(self, lr: float, eps: float, weight_decay: float) -> None: ...

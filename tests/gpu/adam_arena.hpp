@@ -101,7 +101,7 @@ class AdamArena {
     for (std::size_t at = 0; at < old_values[0].size(); ++at) {
       const auto expected = reference_adam(
           {old_values[0][at], old_values[1][at] / grad_scale, old_values[2][at], old_values[3][at]},
-          step, options, dtype);
+          step, options, dtype, dtype);
       for (const auto& [which, wanted] :
            {std::pair(0, expected.param), std::pair(2, expected.exp_avg),
             std::pair(3, expected.exp_avg_sq)}) {

@@ -1,11 +1,15 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from sandbox import BUILD, PROGRAM, Sandbox
+
+# A background job inherits an ignored SIGINT, and would pass that on to the programs under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

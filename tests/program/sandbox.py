@@ -13,7 +13,7 @@ PROGRAM = BUILD / "bin/opforge"
 USE_OP = BUILD / "tests/use_op"
 PATIENCE = 240
 
-ADAM_VARIANTS = 4
+ADAM_VARIANTS = 10
 KERNEL = "__global__ void pair(float* a, float* b) { *a = *b; }\n"
 # It takes NVRTC seconds, which leaves a test time to act in mid-compile.
 SLOW_KERNEL = (
@@ -42,6 +42,10 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def adam_in(report):
+    return next(op for op in report["ops"] if op["name"] == "fused_adam")
 
 
 def warnings_in(result):
@@ -105,8 +109,7 @@ class Sandbox:
         return self.json("build", op, "--arch", "8.0", *arguments, **env)["compiled"]
 
     def adam_row(self, *arguments, **env):
-        ops = self.json("report", *arguments, **env)["ops"]
-        return next(op for op in ops if op["name"] == "fused_adam")
+        return adam_in(self.json("report", *arguments, **env))
 
     def op(self, source=KERNEL, top="", folder="op", headers=None):
         """Writes an op with the one kernel `pair`."""

@@ -115,7 +115,6 @@ def test_a_target_without_a_required_feature_is_skipped_with_the_reason(box):
         (["--all"], {"TORCH_CUDA_ARCH_LIST": "8.0;9"}, "'9' in TORCH_CUDA_ARCH_LIST"),
         (["fused_adma", "--arch", "8.0"], {}, "'fused_adma' is neither a built-in op"),
         (["--arch", "8.0"], {}, "--all"),
-        (["--all", "--arch", "8.0"], {"DS_BUILD_FUSED_ADAM": "0"}, "DS_BUILD_"),
         (["--all", "--arch", "8.0"], {"MAX_JOBS": "many"}, "MAX_JOBS='many'"),
         (["--all", "--arch", "8.0", "-j", "0"], {}, "--jobs"),
         (["--all", "--arch", "8.0", "-DX"], {}, "given by path"),
@@ -129,6 +128,10 @@ def test_bad_usage_is_named_and_changes_nothing(box, arguments, env, cause):
     box.op()
     assert cause in box.run("build", *arguments, status=2, **env).stderr
     assert not box.cache.exists()
+
+
+def test_bad_usage_gives_json_when_asked(box):
+    assert "--bogus" in box.json("build", "--bogus", status=2)["errors"][0]
 
 
 def test_a_malformed_manifest_gets_its_file_line_and_cause(box):
@@ -180,6 +183,44 @@ static_assert(sum(ARGS) == 3 && sizeof(TEXT) == 12 && FLAG == 1 && chosen && __c
     )
     defines = ["-DARGS=1, 2", "-D", 'TEXT="$(x); -I /a"', "-DFLAG", '-DCHOSEN="chosen.h"']
     assert box.json("build", "-I", ".", *defines, op, "--arch", "8.0")["compiled"] == 1
+
+
+def test_ds_build_variables_leave_ops_out_and_cpu_ops_need_no_target(box):
+    result = box.json("build", "--all", DS_BUILD_FUSED_ADAM=0, DS_BUILD_FUSED_LAMB=0)
+    assert (result["compiled"], result["targets"]) == (0, [])
+    assert "runs on the CPU" in box.run("source", "cpu_adam", status=2).stderr
+
+
+def test_an_op_that_requires_wgmma_builds_for_hopper_without_its_ptx(box):
+    assert box.json("build", box.op(top='requires = ["wgmma"]'), "--arch", "Hopper")["targets"] == [
+        "sm_90a"
+    ]
+
+
+def test_cuda_headers_that_include_their_neighbours_work(box):
+    op = box.op("#include <mma.h>\n#include <cooperative_groups.h>\n#warning careful\n" + KERNEL)
+    assert f"{op}/pair.cu(3): warning" in box.run("build", op, "--arch", "8.0").stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("#define S(x) #x\n#include S(a/cfg.h)\n", "cannot tell which file"),
+        ('#include_next "a/cfg.h"\n', "cannot tell which file"),
+        ('#include "a/x.h"\n#include "b/x.h"\n', "two files"),
+        ('#define NAME "a/cfg.h"\n#if __has_include(NAME)\n#error found\n#endif\n', "found"),
+    ],
+)
+def test_an_include_is_never_silently_misread(box, source, cause):
+    computed = '#undef H\n#define H "cfg.h"\n#include H\n'
+    headers = {"a/x.h": computed, "b/x.h": computed, "a/cfg.h": "", "b/cfg.h": ""}
+    assert (
+        cause
+        in box.run(
+            "build", box.op(source + KERNEL, headers=headers), "--arch", "8.0", status=1
+        ).stderr
+    )
+    assert box.compiles(box.op(f"#if 0\n{source}#endif\n{KERNEL}", headers=headers)) == 1
 
 
 def test_a_header_is_never_taken_from_the_working_directory(box):
@@ -234,7 +275,7 @@ def test_a_progress_bar_shows_only_on_a_terminal(box):
 def test_source_prints_each_variant_without_nvrtc(box):
     source = box.run("source", "fused_adam", "--arch", "sm_61", OPFORGE_NVRTC="none").stdout
     assert source.count("#define OPFORGE_HAS_BF16 0") == ADAM_VARIANTS
-    assert "opforge::adam::update<float>" in source
+    assert "opforge::adam::update<float, float>" in source
 
 
 @pytest.mark.parametrize("arguments", [[], ["frobnicate"], ["cache"], ["source"]])

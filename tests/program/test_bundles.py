@@ -2,7 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from sandbox import ADAM_VARIANTS, ROOT, USE_OP, Sandbox, warnings_in
+from sandbox import ADAM_VARIANTS, KERNEL, ROOT, USE_OP, Sandbox, warnings_in
 
 DATA = ROOT / "tests/data"
 
@@ -102,6 +102,14 @@ def test_one_built_from_other_sources_is_stale(box):
 def test_a_build_counts_what_a_bundle_holds_as_done(box):
     result = box.json("build", "fused_adam", "--arch", "8.0", OPFORGE_JIT=0)
     assert (result["cached"], result["targets"]) == (ADAM_VARIANTS, ["sm_80"])
+
+
+def test_its_ptx_serves_where_nvrtc_cannot_compile_the_op(box, nvrtc12):
+    op = box.op("static_assert(__CUDACC_VER_MAJOR__ == 13);\n" + KERNEL)
+    box.run("build", op, "--arch", "8.0+PTX", "--output", "out")
+    box.fake_gpus("90")
+    box.execute(USE_OP, "pair", op, "0", "0", OPFORGE_PREBUILT="out", OPFORGE_NVRTC=nvrtc12)
+    assert box.driver_log("launch") == ["compute_80 on 0"]
 
 
 def test_a_second_build_adds_to_it(box, bundle, nvrtc13):

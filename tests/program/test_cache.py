@@ -300,6 +300,7 @@ def test_a_folder_that_anyone_can_write_to_is_trusted_only_when_asked(box):
     assert compiled == 1
     assert "any user can write" in warning
     assert "OPFORGE_TRUST_SHARED=1" in warning
+    assert "left alone" in box.run("cache", "clear", status=1).stderr
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")

@@ -26,9 +26,14 @@ def test_the_example_of_a_users_op_runs(gpu):
     )
 
 
+def assert_every_op_verifies(gpu, **env):
+    ops = gpu.json("report", "--verify", **env)["ops"]
+    assert [op for op in ops if not (op["compatible"] and op["verified"])] == []
+    return ops
+
+
 def test_verify_passes(gpu):
-    row = gpu.adam_row("--verify")
-    assert (row["compatible"], row["verified"]) == (True, True)
+    assert len(assert_every_op_verifies(gpu)) >= 4
 
 
 @pytest.mark.parametrize("target", [52, 61, 70, 75, 80, 86])
@@ -43,10 +48,11 @@ def test_the_code_of_older_gpus_is_right_as_ptx(gpu, sm, nvrtc12, target):
         OPFORGE_LOG="debug",
     )
     assert set(re.findall(r"compiled .* for (\w+) with", result.stderr)) == {f"compute_{target}"}
+    assert_every_op_verifies(gpu, OPFORGE_NVRTC=nvrtc12, OPFORGE_TEST_TARGET=f"compute_{target}")
 
 
 def test_nvrtc_12_0_gives_right_code_for_this_gpu(gpu, nvrtc12):
-    assert gpu.adam_row("--verify", OPFORGE_NVRTC=nvrtc12)["verified"]
+    assert_every_op_verifies(gpu, OPFORGE_NVRTC=nvrtc12)
 
 
 @pytest.mark.parametrize("arch", ["8.0+PTX", "native"])
@@ -54,10 +60,10 @@ def test_a_bundle_runs_with_no_nvrtc(gpu, sm, arch):
     if sm < 80:
         pytest.skip("the bundle is for 8.0 and later")
     gpu.run("build", "--all", "--arch", arch, "--output", "bundle")
-    row = gpu.adam_row(
-        "--verify", OPFORGE_PREBUILT="bundle", OPFORGE_NVRTC="none", OPFORGE_CACHE_DIR="empty"
+    ops = assert_every_op_verifies(
+        gpu, OPFORGE_PREBUILT="bundle", OPFORGE_NVRTC="none", OPFORGE_CACHE_DIR="empty"
     )
-    assert (row["installed"], row["compatible"], row["verified"]) == (True, True, True)
+    assert all(op["installed"] for op in ops)
 
 
 def test_a_child_forked_after_a_report_and_a_compile_can_use_cuda(gpu):

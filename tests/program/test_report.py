@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from sandbox import BUILD, KERNEL
+from sandbox import BUILD, KERNEL, adam_in
 
 HALF_OPERATIONS = {
     "half_operators",
@@ -97,7 +97,7 @@ def test_it_lists_the_gpus_that_the_driver_enumerates(box):
     assert [target["name"] for target in report["targets"]] == ["sm_90a", "sm_80"]
     assert "wgmma" in report["targets"][0]["features"]
     assert report["driver"] == {"cuda_version": "13.1"}
-    assert report["ops"][0]["compatible"]
+    assert adam_in(report)["compatible"]
 
 
 def test_arch_answers_for_gpus_that_are_not_there(box):
@@ -132,7 +132,7 @@ def test_with_no_headers_it_says_so_and_builtin_ops_work(bare, nvrtc13):
     )
     bare.env["OPFORGE_NVRTC"] = bare.folder / "lone"
     report = bare.json("report", "--arch", "8.0")
-    assert report["ops"][0]["compatible"]
+    assert adam_in(report)["compatible"]
     assert report["cuda_headers"] is None
     assert report["targets"][0]["half_precision"] is None
     assert "no CUDA 13 headers" in report["targets"][0]["half_precision_problem"]
@@ -146,7 +146,7 @@ def test_with_no_headers_it_says_so_and_builtin_ops_work(bare, nvrtc13):
 def test_with_nothing_installed_it_says_what_is_missing_and_where_it_looked(bare):
     report = bare.json("report", "--arch", "8.0", CUDA_HOME="/no/such/cuda")
     assert (report["nvrtc"], report["devices"], report["cublaslt"]) == (None, [], None)
-    reason = report["ops"][0]["reason"]
+    reason = adam_in(report)["reason"]
     for part in (
         "no NVRTC was found",
         "CUDA_HOME (/no/such/cuda, which does not exist)",
@@ -190,7 +190,7 @@ def test_of_several_nvrtcs_one_that_suits_the_driver_is_chosen(
     bare.fake_gpus("80", driver)
     report = bare.json("report", PYTHONPATH="site", CUDA_HOME="toolkit")
     assert report["nvrtc"]["version"] == version
-    assert report["ops"][0]["compatible"]
+    assert adam_in(report)["compatible"]
 
 
 @pytest.mark.parametrize(
@@ -210,8 +210,8 @@ def test_a_broken_nvrtc_is_a_no_with_the_cause(bare, nvrtc12, content, cause):
         library.write_bytes(content(nvrtc12))
     report = bare.json("report", "--arch", "8.0", OPFORGE_NVRTC=library)
     assert report["nvrtc"] is None
-    assert not report["ops"][0]["compatible"]
-    assert cause in report["ops"][0]["reason"]
+    assert not adam_in(report)["compatible"]
+    assert cause in adam_in(report)["reason"]
 
 
 @pytest.mark.parametrize(
@@ -228,9 +228,9 @@ def test_a_broken_driver_is_a_no_with_the_cause(box, gpus, driver, env, cause):
     box.fake_gpus(gpus, driver)
     report = box.json("report", "--verify", **env)
     assert report["devices"] == []
-    assert not report["ops"][0]["compatible"]
-    assert cause in report["ops"][0]["reason"]
-    assert report["ops"][0]["verified"] is None
+    assert not adam_in(report)["compatible"]
+    assert cause in adam_in(report)["reason"]
+    assert adam_in(report)["verified"] is None
 
 
 def test_a_missing_helper_is_reported(bare):
@@ -264,3 +264,53 @@ opforge.report("Amper")
     assert ops == str(box.json("report")["ops"])
     assert pid not in box.driver_log("init")
     assert "ValueError: 'Amper'" in result.stderr
+
+
+def test_cpu_ops_are_installed_and_verify_with_no_gpu_and_no_nvrtc(bare):
+    rows = {op["name"]: op for op in bare.json("report", "--verify")["ops"]}
+    for name in ("cpu_adam", "cpu_adagrad"):
+        assert (rows[name]["installed"], rows[name]["compatible"], rows[name]["verified"]) == (
+            True,
+            True,
+            True,
+        )
+
+
+def test_the_torch_rows_come_from_its_files(bare):
+    package = bare.folder / "site/torch"
+    package.mkdir(parents=True)
+    (package / "version.py").write_text(
+        "__version__ = '2.4.1+cu121'\ncuda: Optional[str] = '12.1'\nhip: Optional[str] = None\n"
+    )
+    assert bare.json("report")["torch"] is None
+    assert bare.json("report", PYTHONPATH="site")["torch"] == {
+        "path": str(package),
+        "version": "2.4.1+cu121",
+        "cuda_version": "12.1",
+    }
+    assert "torch hip version ................ None" in bare.run("report", PYTHONPATH="site").stdout
+
+
+@pytest.mark.parametrize(
+    "variable", ["LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"]
+)
+def test_local_ranks_share_the_cpus(box, variable):
+    alone = box.json("report", OMP_NUM_THREADS=1)["cpu"]
+    assert alone["op_threads"] == alone["usable_cpus"]
+    assert box.json("report", **{variable: 2})["cpu"]["op_threads"] == max(
+        1, alone["usable_cpus"] // 2
+    )
+
+
+def test_is_compatible_compiles_nothing_and_starts_no_cuda(box):
+    script = "from opforge.ops.op_builder import *; print(FusedLambBuilder().is_compatible(True))"
+    command = (sys.executable, "-c", script)
+    box.env["PYTHONPATH"] = BUILD / "python"
+    box.fake_gpus("80")
+    assert box.execute(*command).stdout == "True\n"
+    assert (box.driver_log("init"), box.cache.exists()) == ([], False)
+    refused = box.execute(*command, OPFORGE_NVRTC="none")
+    assert (refused.stdout, "OPFORGE_NVRTC=none" in refused.stderr) == ("False\n", True)
+    box.compiles("fused_lamb", "--output", "out")
+    assert box.execute(*command, OPFORGE_NVRTC="none", OPFORGE_PREBUILT="out").stdout == "True\n"
+    assert box.execute(*command, FAKE_CUDA_VERSION=0).stdout == "False\n"

@@ -44,7 +44,7 @@ TEST(AdamReference, MatchesAStepWorkedByHand) {
   // With both betas 0.5 at step 2: m = 3, v = 3, each correction is 0.75, and m' / sqrt(v') = 2.
   AdamOptions options{
       .learning_rate = 0.25, .beta1 = 0.5, .beta2 = 0.5, .epsilon = 0, .weight_decay = 0.5};
-  const auto adamw = reference_adam({8, 2, 4, 2}, 2, options, DType::fp32);
+  const auto adamw = reference_adam({8, 2, 4, 2}, 2, options, DType::fp32, DType::fp32);
   EXPECT_DOUBLE_EQ(adamw.exp_avg.value, 3);
   EXPECT_DOUBLE_EQ(adamw.exp_avg_sq.value, 3);
   EXPECT_DOUBLE_EQ(adamw.param.value, 8 - 0.25 * (2 + 0.5 * 8));
@@ -52,7 +52,7 @@ TEST(AdamReference, MatchesAStepWorkedByHand) {
   EXPECT_FALSE(adamw.param.admits(std::nan("")));
   // Plain Adam makes a gradient of -2 into the same 2, and does not shrink.
   options.adamw = false;
-  EXPECT_DOUBLE_EQ(reference_adam({8, -2, 4, 2}, 2, options, DType::fp32).param.value,
+  EXPECT_DOUBLE_EQ(reference_adam({8, -2, 4, 2}, 2, options, DType::fp32, DType::fp32).param.value,
                    8 - 0.25 * 2);
 }
 
@@ -91,10 +91,10 @@ TEST(FusedAdam, NamesABadArgumentWithoutNeedingAGpu) {
 TEST(Builder, ListsAnOpsVariantsAndRefusesWhatIsNoOp) {
   const Builder builder;
   EXPECT_THAT(builder.load("fused_adam").variants(),
-              ElementsAre("update<fp32>", "update<fp16>", "update<bf16>", "advance"));
+              testing::IsSupersetOf({"update<fp32>", "update<fp16>", "update<bf16>", "advance"}));
   EXPECT_THAT(
       message_of(ErrorCode::invalid_argument, [&] { std::ignore = builder.load("fused_adma"); }),
-      HasSubstr("(fused_adam)"));
+      HasSubstr("fused_adam, fused_lamb)"));
   EXPECT_THAT(message_of(ErrorCode::invalid_argument,
                          [&] { std::ignore = builder.load("fused_adam", {.defines = {"X"}}); }),
               HasSubstr("built in"));

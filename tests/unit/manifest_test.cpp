@@ -39,6 +39,7 @@ TEST(Manifest, AMistakeGetsItsFileLineAndCause) {
       {"name = 'a'\nname = 'b'\n", 2, "redefine"},
       {"name = '../op'\n", 1, "is not a name"},
       {"name = 3\n", 1, "must be one line of text"},
+      {"format = true\n", 1, "only `format = 1`"},
       {"format = 2\n", 1, "only `format = 1`"},
       {"name = 'op'\nrequire = []\n", 2, "unknown key 'require'"},
       {"name = 'op'\nrequires = 'bf16'\n", 2, "must be a list"},

@@ -105,6 +105,7 @@ TEST(Target, AGpuRunsItsOwnCubinsFirstAndThenPtx) {
               testing::StartsWith("sm_121a sm_121 sm_121f sm_120f sm_120 compute_121a "));
   EXPECT_THAT(runnable(120), testing::Not(HasSubstr("90a")));
   EXPECT_THAT(runnable(120), testing::Not(HasSubstr("100f")));
+  EXPECT_THAT(runnable(89), testing::Not(HasSubstr("sm_87")));
   EXPECT_THAT(runnable(140), HasSubstr("compute_121 "));
 }
 

@@ -1,0 +1,106 @@
+#include "ops/host/checks.hpp"
+
+#include <limits>
+
+#include "builder/probe/driver.hpp"
+#include "ops/host/dtypes.hpp"
+
+namespace opforge::internal {
+namespace {
+
+/// One launch must be able to hold all of a tensor's tiles.
+constexpr std::int64_t largest_count = std::int64_t{1} << 40;
+
+std::uintptr_t address_of(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+}  // namespace
+
+// Each test of a number is one that a NaN fails.
+
+void Checks::non_negative(const char* name, double value) const {
+  const bool valid = value >= 0 && value <= std::numeric_limits<float>::max();
+  if (!valid) {
+    refuse("{} is {}, and must be finite and at least 0", name, value);
+  }
+}
+
+void Checks::positive(const char* name, double value) const {
+  const bool valid = value > 0;
+  if (!valid) {
+    refuse("{} is {}, and must be above 0", name, value);
+  }
+}
+
+void Checks::beta(const char* name, double value) const {
+  const bool valid = value >= 0 && value < 1;
+  if (!valid) {
+    refuse("{} is {}, and must be at least 0 and below 1", name, value);
+  }
+}
+
+void Checks::aligned(const PointerName& name, const void* pointer, std::size_t alignment) const {
+  if ((address_of(pointer) & (alignment - 1)) != 0) {
+    refuse("{} is not aligned to {} bytes", name.text(), alignment);
+  }
+}
+
+void Checks::dtype(std::size_t index, DType value) const {
+  if (!is_valid(value)) {
+    refuse("tensors[{}].dtype is not fp32, fp16 or bf16", index);
+  }
+}
+
+void Checks::step(std::size_t index, std::int64_t value) const {
+  if (value < 1) {
+    refuse("tensors[{}].step is {}, and steps count from 1", index, value);
+  }
+}
+
+void Checks::arrays(std::size_t index, std::int64_t count,
+                    std::span<const TensorArray> arrays) const {
+  if (count < 0 || count > largest_count) {
+    refuse("tensors[{}].count is {}, and must be from 0 to {}", index, count, largest_count);
+  }
+  for (std::size_t at = 0; count > 0 && at < arrays.size(); ++at) {
+    const TensorArray& array = arrays[at];
+    if (array.data == nullptr) {
+      if (array.optional) {
+        continue;
+      }
+      refuse("tensors[{}{} is null", index, array.name);
+    }
+    aligned({"tensors[", index, array.name}, array.data, array.element_size);
+    const auto start = address_of(array.data);
+    for (const TensorArray& other : arrays.first(at)) {
+      if (other.data != nullptr && start < address_of(other.data) + count * other.element_size &&
+          address_of(other.data) < start + count * array.element_size) {
+        refuse("tensors[{0}{1} overlaps tensors[{0}{2}", index, array.name, other.name);
+      }
+    }
+  }
+}
+
+void Checks::on_gpu(Placement& placement, const PointerName& name, const void* pointer) const {
+  if (!placement.add(pointer, name)) {
+    refuse("{} is not in GPU memory", name.text());
+  }
+}
+
+void Checks::on_gpu(Placement& placement, std::size_t index, std::int64_t count,
+                    std::span<const TensorArray> arrays) const {
+  for (const TensorArray& array : arrays.first(count > 0 ? arrays.size() : 0)) {
+    on_gpu(placement, {"tensors[", index, array.name}, array.data);
+  }
+}
+
+bool is_capturing(Stream stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (stream != nullptr) {
+    driver().check(driver().stream_is_capturing(stream, &capture), "use the stream");
+  }
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+}  // namespace opforge::internal

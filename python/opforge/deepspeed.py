@@ -1,0 +1,110 @@
+"""Puts opforge's ops beneath an unmodified DeepSpeed."""
+
+import functools as _functools
+import importlib as _importlib
+import os as _os
+import shutil as _shutil
+import sys as _sys
+import types as _types
+import typing as _typing
+
+from opforge import _import_hook
+from opforge.ops import op_builder as _op_builder
+
+__all__ = ["patch"]
+
+# Where DeepSpeed keeps its builders for CUDA and for the CPU; a source checkout has two of each.
+_PACKAGES = (
+    "deepspeed.ops.op_builder",
+    "deepspeed.ops.op_builder.cpu",
+    "op_builder",
+    "op_builder.cpu",
+)
+
+
+class _Module:
+    """opforge's module for an op. What it lacks, such as ZenFlow's part, stays DeepSpeed's."""
+
+    def __init__(self, ours: _types.ModuleType, load_theirs: _typing.Callable[[], object]) -> None:
+        self.__dict__.update({name: getattr(ours, name) for name in ours.__all__})
+        self.__name__ = ours.__name__
+        self._load_theirs = load_theirs
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._load_theirs(), name)
+
+
+def _supply_op(ours: type[_op_builder.OpBuilder], module: _types.ModuleType) -> None:
+    theirs = getattr(module, ours.__name__, None)
+    if theirs is None:
+        return
+    their_jit_load = theirs.jit_load
+    # Without a GPU DeepSpeed runs its fused_adam on the CPU, as ours does for tensors there.
+    needs_nothing = module.__name__.endswith(".cpu.fused_adam")
+
+    def is_compatible(_self: object = None, verbose: bool = False) -> bool:
+        return needs_nothing or ours().is_compatible(verbose)
+
+    @_functools.cache
+    def supplied() -> _Module:
+        source = (
+            _importlib.import_module(ours().absolute_name()) if needs_nothing else ours().load()
+        )
+        return _Module(source, _functools.cache(lambda: their_jit_load(theirs())))
+
+    def load(_self: object, verbose: bool = False) -> _Module:
+        return supplied()
+
+    theirs.is_compatible = is_compatible
+    theirs.load = theirs.jit_load = load
+    _correct_table(ours.NAME, is_compatible)
+
+
+def _correct_table(name: str, is_compatible: _typing.Callable[[], bool]) -> None:
+    """If DeepSpeed is imported already, it has asked its own builder and kept the answer."""
+    table = getattr(_sys.modules.get("deepspeed.git_version_info"), "compatible_ops", None)
+    if table is not None:
+        table[name] = is_compatible()
+
+
+def _supply_adagrad(module: _types.ModuleType) -> None:
+    """Without a GPU, DeepSpeed binds this name to a builder that only raises."""
+    builders = _importlib.import_module("deepspeed.ops.op_builder.cpu_adagrad")
+    for holder in (module, _sys.modules["deepspeed.ops.op_builder"]):
+        if vars(holder)["CPUAdagradBuilder"].NAME != "cpu_adagrad":
+            vars(holder)["CPUAdagradBuilder"] = builders.CPUAdagradBuilder
+    _correct_table("cpu_adagrad", lambda: True)
+
+
+def _spare_shared_memory_op(module: _types.ModuleType) -> None:
+    """Without a GPU, init_distributed builds this op, though it works without it."""
+    builder = getattr(module, "ShareMemCommBuilder", None)
+    can_build = _shutil.which(_os.environ.get("CXX", "c++")) and _shutil.which("ninja")
+    if builder is not None and not can_build:
+        builder.is_compatible = lambda _self, verbose=False: False
+        _correct_table(builder.NAME, lambda: False)
+
+
+def _forward_variables(module: _types.ModuleType) -> None:
+    """The launcher passes on to other nodes only the variables that start with one of these."""
+    module.EXPORT_ENVS.append("OPFORGE_")
+
+
+@_functools.cache
+def patch() -> None:
+    """Make DeepSpeed take from opforge every op that opforge has.
+
+    Call it before or after ``import deepspeed``, and before making an optimizer. It imports neither
+    DeepSpeed nor torch. ``OPFORGE_PATCH=1`` calls it in every Python process.
+    """
+    hooks: dict[str, _import_hook.Hook] = {
+        f"{package}.{ours.NAME}": _functools.partial(_supply_op, ours)
+        for package in _PACKAGES
+        for ours in _op_builder._BUILDERS.values()
+    }
+    hooks |= {f"{package}.comm": _spare_shared_memory_op for package in _PACKAGES}
+    hooks["deepspeed.ops.adagrad.cpu_adagrad"] = _supply_adagrad
+    hooks["deepspeed.launcher.runner"] = _forward_variables
+    _import_hook.when_imported(hooks)

@@ -1,0 +1,72 @@
+"""What the two Adam classes share."""
+
+import functools
+from collections.abc import Callable
+
+from torch import Tensor
+
+from opforge import _native
+from opforge.ops._optimizer import (
+    FORMAT_KEY,
+    Group,
+    Optimizer,
+    State,
+    check_hyperparameters,
+    describe,
+    require_device,
+)
+
+
+class Adam(Optimizer):
+    adam_w_mode: int
+
+    def _batches(
+        self,
+        *,
+        gpu: bool,
+        with_masters: bool = False,
+        make_counter: Callable[[Tensor, State], Tensor] | None = None,
+    ) -> list[_native.AdamBatch]:
+        """One for each group. Nothing has changed yet if this raises."""
+        states = _native.StateCursor(self.state)
+        batches = []
+        for number, group in enumerate(self.param_groups):
+            check_hyperparameters(group)
+            new_state = functools.partial(self._new_state, group=group)
+            name = functools.partial(describe, number)
+            batch = _native.AdamBatch(
+                group["params"], states, with_masters, new_state, make_counter, name
+            )
+            require_device(batch, number, group, gpu=gpu)
+            batches.append(batch)
+        return batches
+
+    def _options(self, group: Group, lr: float) -> _native.AdamOptions:
+        beta1, beta2 = group["betas"]
+        return _native.AdamOptions(
+            lr,
+            beta1,
+            beta2,
+            group["eps"],
+            group["weight_decay"],
+            bool(self.adam_w_mode),
+            bool(group["bias_correction"]),
+        )
+
+    def _saved_steps(
+        self, group: Group, states: list[State | None], params: list[Tensor]
+    ) -> list[int]:
+        """Mend the counts of DeepSpeed's FusedAdam.
+
+        It leaves each at the group's ``step``, except that at each step it adds one for each dtype
+        to the count of whichever parameter came last. So the true count is in their sum.
+        """
+        steps = super()._saved_steps(group, states, params)
+        if FORMAT_KEY in group or "step" not in group:
+            return steps
+        rows = [row for row, state in enumerate(states) if state]
+        gains = [steps[row] - int(group["step"]) for row in rows]
+        if 0 not in gains:
+            return steps
+        dtypes = {params[row].dtype for row in rows}
+        return [int(group["step"]) + sum(gains) // len(dtypes)] * len(steps)

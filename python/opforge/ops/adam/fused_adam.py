@@ -1,0 +1,184 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opforge import _native
+from opforge.ops._optimizer import Closure, Group, Params, State, evaluate, laid_like
+from opforge.ops.adam._common import Adam
+
+__all__ = ["FusedAdam"]
+
+
+class FusedAdam(Adam):
+    """Adam and AdamW on the GPU, in fp32, fp16 and bf16. No step waits for the GPU.
+
+    It takes DeepSpeed's arguments, and three more:
+
+    max_grad_norm: Clip by the norm of all groups' gradients together, as ``clip_grad_norm_``
+        would. The gradients are left as they are, and ``grad_norm`` holds their norm.
+    master_weights: Keep an fp32 copy of each 16-bit parameter, with fp32 state.
+    capturable: Count steps on the GPU, so that ``step`` can be captured in a CUDA graph.
+        A tensor as ``lr`` implies it, and is read at each replay.
+    """
+
+    # GradScaler then sets `grad_scale` and `found_inf` around a step, and leaves the rest to us.
+    _step_supports_amp_scaling = True
+    _SETTINGS = (
+        "adam_w_mode",
+        "set_grad_none",
+        "max_grad_norm",
+        "master_weights",
+        "capturable",
+        "grad_norm",
+    )
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        bias_correction: bool = True,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        adam_w_mode: bool = True,
+        weight_decay: float = 0.0,
+        amsgrad: bool = False,
+        set_grad_none: bool = True,
+        *,
+        max_grad_norm: float | None = None,
+        master_weights: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        if amsgrad:
+            raise RuntimeError("FusedAdam has no amsgrad variant")
+        if max_grad_norm is not None and not max_grad_norm >= 0:
+            raise ValueError(f"max_grad_norm is {max_grad_norm}, and must be at least 0")
+        self.adam_w_mode = 1 if adam_w_mode else 0
+        self.set_grad_none = set_grad_none
+        self.max_grad_norm = max_grad_norm
+        self.master_weights = master_weights
+        self.capturable = capturable or isinstance(lr, Tensor)
+        self.grad_norm: Tensor | None = None
+        defaults = {
+            "lr": lr,
+            "bias_correction": bias_correction,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "step": 0,
+        }
+        super().__init__(params, defaults)
+
+    def add_param_group(self, param_group: Group) -> None:
+        super().add_param_group(param_group)
+        self._prepare_for_capture()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        rates = [group["lr"] for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        for group, rate in zip(self.param_groups, rates, strict=True):
+            # The caller may hold a tensor rate, so it stays, and takes the saved value.
+            saved = float(group["lr"])
+            group["lr"] = rate.fill_(saved) if isinstance(rate, Tensor) else saved
+        self._prepare_for_capture()
+
+    def zero_grad(self, set_to_none: bool | None = None) -> None:
+        super().zero_grad(self.set_grad_none if set_to_none is None else set_to_none)
+
+    def step(self, closure: Closure | None = None) -> Any:
+        loss = evaluate(closure)
+        grad_scale: Tensor | None = getattr(self, "grad_scale", None)
+        found_inf: Tensor | None = getattr(self, "found_inf", None)
+        # Only the GPU knows whether it skips a step, so it must do the counting.
+        counts_on_gpu = self.capturable or found_inf is not None
+        if _is_capturing() and not self.capturable:
+            raise RuntimeError("to capture FusedAdam.step in a CUDA graph, pass capturable=True")
+        batches = self._batches(
+            gpu=True,
+            with_masters=self.master_weights,
+            make_counter=_counter if counts_on_gpu else None,
+        )
+
+        if self.max_grad_norm:
+            grad_scale = self._measure(batches, self.max_grad_norm, grad_scale)
+        for group, batch in zip(self.param_groups, batches, strict=True):
+            lr = group["lr"]
+            gpu_lr = lr if isinstance(lr, Tensor) and lr.is_cuda else None
+            options = self._options(group, float(lr) if gpu_lr is None else 0.0)
+            for device in batch.devices:
+                batch.step(
+                    device,
+                    options,
+                    _on(device, gpu_lr),
+                    _on(device, grad_scale),
+                    _on(device, found_inf),
+                )
+            batch.finish()
+        return loss
+
+    def _measure(
+        self, batches: list[_native.AdamBatch], max_norm: float, grad_scale: Tensor | None
+    ) -> Tensor | None:
+        """Set ``grad_norm``, and return the divisor that both unscales and clips."""
+        devices = {device for batch in batches for device in batch.devices}
+        if len(devices) > 1:
+            raise ValueError(
+                f"max_grad_norm needs all parameters on one GPU, and they are on {sorted(devices)}"
+            )
+        if not devices:
+            return None
+        (device,) = devices
+        workspace = torch.empty(
+            _native.CLIP_WORKSPACE_FLOATS, dtype=torch.float32, device=f"cuda:{device}"
+        )
+        _native.measure_gradients(batches, device, max_norm, _on(device, grad_scale), workspace)
+        self.grad_norm = workspace[0]
+        return workspace[1]
+
+    def _prepare_for_capture(self) -> None:
+        """Make all state now: were it made during a capture, each replay would make it anew."""
+        for group in self.param_groups if self.capturable else []:
+            for param in group["params"]:
+                if param.requires_grad and param.is_cuda:
+                    if not self.state.get(param):
+                        self.state[param] = self._new_state(param, group)
+                    _counter(param, self.state[param])
+
+    def _has_master(self, param: Tensor) -> bool:
+        return self.master_weights and param.dtype in (torch.float16, torch.bfloat16)
+
+    def _state_dtype(self, param: Tensor) -> torch.dtype:
+        return torch.float32 if self._has_master(param) else param.dtype
+
+    def _new_state(self, param: Tensor, group: Group) -> State:
+        state = super()._new_state(param, group) | {"step": group["step"]}
+        if self._has_master(param):
+            state["master_param"] = laid_like(param, param, torch.float32, "the parameter")
+        return state
+
+    def _loaded_state(self, param: Tensor, saved: State, name: str) -> State:
+        state = super()._loaded_state(param, saved, name)
+        master = state.pop("master_param", param)
+        if self._has_master(param):
+            state["master_param"] = laid_like(
+                param, master, torch.float32, f"the saved master_param of {name}"
+            )
+        return state
+
+
+def _counter(param: Tensor, state: State) -> Tensor:
+    step = state["step"]
+    if not isinstance(step, Tensor) or step.dtype != torch.int64 or step.device != param.device:
+        if _is_capturing():
+            raise RuntimeError("each replay would make a state anew. Step once before the capture.")
+        step = state["step"] = torch.full((), int(step), dtype=torch.int64, device=param.device)
+    return step
+
+
+def _is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+
+
+def _on(device: int, scalar: Tensor | None) -> Tensor | None:
+    """The very tensor, if it is already fp32 and on that GPU."""
+    return None if scalar is None else scalar.to(f"cuda:{device}", torch.float32, non_blocking=True)

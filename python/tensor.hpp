@@ -1,0 +1,89 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "opforge/dtype.hpp"
+#include "opforge/launch.hpp"
+
+// The one adapter between PyTorch's tensors and every op. It links nothing of PyTorch's.
+
+namespace opforge::python {
+
+namespace nb = nanobind;
+
+inline constexpr int on_host = -1;
+
+/// Says which argument a tensor is, at no cost until there is an error.
+struct ArgumentName {
+  const char* role = "";
+  std::size_t index = 0;
+  /// A Python function of (role, index) that gives the name; or None, for the role alone.
+  nb::handle describe = Py_None;
+
+  [[nodiscard]] std::string text() const;
+};
+
+/// A view of a tensor's memory. It does not keep the tensor alive.
+struct Tensor {
+  enum class Element : std::uint8_t { fp32, fp16, bf16, int64, other };
+
+  nb::handle object;
+  ArgumentName name;
+  void* data = nullptr;
+  std::int64_t count = 0;
+  Element element = Element::other;
+  /// A CUDA ordinal, or `on_host`.
+  int device = on_host;
+  bool contiguous = true;
+
+  /// Raises unless it is a strided tensor on the CPU or a CUDA device.
+  static Tensor of(nb::handle object, const ArgumentName& name);
+
+  /// Raises TypeError unless it is fp32, fp16 or bf16.
+  [[nodiscard]] DType dtype() const;
+  /// Raises TypeError, saying that it must be `wanted`, unless `acceptable`.
+  void require_dtype(bool acceptable, const std::string& wanted) const;
+  [[nodiscard]] std::string dtype_text() const;
+  /// The tensor that goes with this one in some role. Raises ValueError unless it has as many
+  /// elements, on the same device.
+  [[nodiscard]] Tensor companion(nb::handle other_object, const char* role) const;
+
+  /// A hint that these will soon be read. Reading thousands of tensors is mostly waiting for
+  /// memory.
+  static void prefetch(std::initializer_list<nb::handle> objects);
+};
+
+/// The address of one `element` on `device`; null for None.
+void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element element,
+                    int device);
+
+/// PyTorch's current stream.
+Stream current_stream(int device);
+
+/// Lets elementwise ops treat tensors of any strides as flat arrays.
+class Staging {
+ public:
+  struct Operand {
+    /// May be null.
+    Tensor* tensor;
+    bool written;
+  };
+
+  /// Afterwards the operands' elements lie in the same order in memory. Mostly they do already, as
+  /// when all are channels-last. Otherwise those that are not contiguous are replaced by copies.
+  void align(std::initializer_list<Operand> operands);
+  /// Copies results back into the tensors that were replaced.
+  void write_back() const;
+
+ private:
+  std::vector<nb::object> kept_;
+  std::vector<std::pair<nb::object, nb::object>> copies_;
+};
+
+}  // namespace opforge::python

@@ -1,0 +1,94 @@
+"""Installs with pip, outside the checkout. It needs a package index."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+
+import pytest
+from sandbox import ROOT
+
+FULL = os.environ.get("OPFORGE_TEST_FULL") == "1"
+
+
+def run(*command, status=0, **env):
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("OPFORGE_", "PYTHON"))
+    }
+    result = subprocess.run(
+        command, env=inherited | env, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout + result.stderr
+
+
+@pytest.fixture(scope="module", params=["sdist", "git"] if FULL else ["sdist"])
+def prefix(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pip")
+    source = f"git+file://{ROOT}"
+    if request.param == "sdist":
+        run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT)
+        (source,) = folder.glob("*.tar.gz")
+    venv.create(folder / "env", symlinks=True)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        folder / "env/bin/python",
+        "install",
+        source,
+        DS_BUILD_FUSED_ADAM="1",
+        TORCH_CUDA_ARCH_LIST="3.5 8.0",
+    )
+    return folder / "env"
+
+
+def test_the_command_works_and_has_what_ds_build_asked_for(box, prefix):
+    box.program = prefix / "bin/opforge"
+    ops = box.json("report", "--arch", "8.6", OPFORGE_NVRTC="none")["ops"]
+    assert {op["name"]: op["installed"] for op in ops if op["name"].startswith("fused")} == {
+        "fused_adam": True,
+        "fused_lamb": False,
+    }
+    box.run("frobnicate", status=2)
+
+
+def test_the_package_is_typed_imports_no_torch_and_finds_the_nvrtc_beside_it(box, prefix, nvrtc13):
+    (site,) = prefix.glob("lib/python*/site-packages")
+    (site / "nvidia").symlink_to(nvrtc13.parents[2])
+    script = "import opforge; print(opforge.report('9.0')['nvrtc']['path'])"
+    assert box.execute(prefix / "bin/python", "-c", script, OPFORGE_NVRTC=None).stdout.startswith(
+        f"{site}/nvidia/"
+    )
+    assert (site / "opforge/py.typed").exists()
+
+
+def test_the_variable_patches_every_python(box, prefix):
+    script = "import sys; print('opforge.deepspeed' in sys.modules)"
+    assert box.execute(prefix / "bin/python", "-c", script, OPFORGE_PATCH=1).stdout == "True\n"
+
+
+def test_a_source_build_names_all_missing_packages_at_once(tmp_path):
+    output = run(
+        shutil.which("cmake"),
+        "-S",
+        ROOT,
+        "-B",
+        tmp_path,
+        "-GNinja",
+        f"-DCMAKE_FIND_ROOT_PATH={tmp_path}",
+        "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY",
+        status=1,
+    )
+    for package in (
+        "libfmt-dev",
+        "libcli11-dev",
+        "libsqlite3-dev",
+        "libsodium-dev",
+        "nvidia-cuda-nvrtc",
+    ):
+        assert package in output

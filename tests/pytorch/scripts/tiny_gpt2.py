@@ -1,0 +1,30 @@
+"""A small GPT-2, and sequences that it can learn: each counts upwards by a stride of its own."""
+
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+VOCABULARY = 128
+BATCH = 16
+
+
+def make_model():
+    torch.manual_seed(0)
+    no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+    config = GPT2Config(
+        vocab_size=VOCABULARY,
+        n_positions=32,
+        n_embd=64,
+        n_layer=2,
+        n_head=4,
+        bos_token_id=0,
+        eos_token_id=0,
+        **no_dropout,
+    )
+    return GPT2LMHeadModel(config)
+
+
+def make_sequences(count):
+    generator = torch.Generator().manual_seed(1)
+    starts = torch.randint(VOCABULARY, (count, 1), generator=generator)
+    strides = torch.randint(1, 4, (count, 1), generator=generator)
+    return (starts + strides * torch.arange(32)) % VOCABULARY

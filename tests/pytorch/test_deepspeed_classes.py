@@ -1,0 +1,94 @@
+"""DeepSpeed's own optimizer classes on top of opforge's ops, patched after DeepSpeed's import."""
+
+import copy
+
+import deepspeed
+import opforge
+import pytest
+import torch
+from numerics import DTYPES, HYPER, Race, copies_of, give_grads, our_adam, random_params
+
+opforge.deepspeed.patch()
+
+
+@pytest.fixture
+def their_device():
+    """Where DeepSpeed runs its FusedAdam here."""
+    return deepspeed.get_accelerator().device_name()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_cpu_adam_follows_pytorch_and_its_state_loads_into_ours(dtype):
+    params = random_params([22, 1024, 100_003], dtype, "cpu")
+    race = Race(params, deepspeed.ops.adam.DeepSpeedCPUAdam(params, **HYPER))
+    assert race.ours.ds_opt_adam.adam_update.__module__.startswith("opforge.")
+    race.step(3)
+    saved = race.ours.state_dict()
+    race.ours = our_adam(params, "cpu")
+    race.ours.load_state_dict(saved)
+    race.step(2)
+    race.check()
+    assert race.ours.state[params[0]]["exp_avg"].dtype == torch.float32
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_fused_adam_follows_pytorch_and_its_state_loads_into_ours(their_device, dtype):
+    params = random_params([3000, 1024, 50], dtype, their_device)
+    race = Race(params, deepspeed.ops.adam.FusedAdam(params, **HYPER))
+    race.step(4)
+    saved = race.ours.state_dict()
+    race.ours = our_adam(params, their_device)
+    race.ours.load_state_dict(saved)
+    assert [race.ours.state[param]["step"] for param in params] == [4, 4, 4]
+    race.step(2)
+    race.check()
+
+
+def test_the_step_count_of_a_mixed_group_is_mended_on_loading(their_device):
+    params = [param for dtype in DTYPES for param in random_params([10], dtype, their_device)]
+    theirs = deepspeed.ops.adam.FusedAdam(params)
+    for _ in range(4):
+        give_grads(params)
+        theirs.step()
+    ours = our_adam(params, their_device)
+    ours.load_state_dict(theirs.state_dict())
+    assert [ours.state[param]["step"] for param in params] == [4, 4, 4]
+
+
+def assert_one_run(theirs, make_ours):
+    """Ours takes over after two steps, and must then stay bit for bit with theirs."""
+    params = theirs.param_groups[0]["params"]
+    for _ in range(2):
+        give_grads(params)
+        theirs.step()
+    twins = copies_of(params)
+    ours = make_ours(twins)
+    ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+    before = params[0].clone()
+    give_grads(params, twins)
+    theirs.step()
+    ours.step()
+    assert not torch.equal(params[0], before)
+    assert all(map(torch.equal, params, twins))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_cpu_adagrad_is_ours(dtype):
+    theirs = deepspeed.ops.adagrad.DeepSpeedCPUAdagrad(
+        random_params([64, 1003], dtype, "cpu"), lr=0.1, weight_decay=0.1
+    )
+    assert_one_run(theirs, opforge.ops.adagrad.DeepSpeedCPUAdagrad)
+
+
+def test_fused_lamb_is_ours(cuda):
+    theirs = deepspeed.ops.lamb.FusedLamb(
+        random_params([64, 100_003], torch.float32, cuda), **HYPER
+    )
+    assert_one_run(theirs, opforge.ops.lamb.FusedLamb)
+    assert len(theirs.get_lamb_coeffs()) == 2
+
+
+def test_deepspeeds_table_lists_them_as_compatible():
+    assert all(
+        deepspeed.ops.__compatible_ops__[name] for name in ("cpu_adam", "cpu_adagrad", "fused_adam")
+    )

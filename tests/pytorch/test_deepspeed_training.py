@@ -1,0 +1,162 @@
+"""Unmodified DeepSpeed under its launchers, with OPFORGE_PATCH=1 and no way to compile anything."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).parent / "scripts"
+ADAM = "opforge.ops.adam."
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def launcher(name, ranks):
+    port = free_port()
+    return {
+        "deepspeed": [
+            "-m",
+            "deepspeed.launcher.runner",
+            "--num_gpus",
+            str(ranks),
+            "--master_addr",
+            "127.0.0.1",
+            "--master_port",
+            port,
+        ],
+        "torchrun": [
+            "-m",
+            "torch.distributed.run",
+            "--nproc_per_node",
+            str(ranks),
+            "--master_addr",
+            "127.0.0.1",
+            "--master_port",
+            port,
+        ],
+        "accelerate": [
+            "-m",
+            "accelerate.commands.launch",
+            "--use_deepspeed",
+            "--num_processes",
+            str(ranks),
+            "--main_process_ip",
+            "127.0.0.1",
+            "--main_process_port",
+            port,
+        ],
+    }[name]
+
+
+@pytest.fixture
+def python(tmp_path):
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    for tool in filter(
+        None, map(shutil.which, ["df", "uname", "lscpu", "sh", "nvidia-smi", "which"])
+    ):
+        (tools / Path(tool).name).symlink_to(tool)
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("CUDA_HOME", "CUDA_PATH", "CC", "CXX")
+    }
+    env |= {
+        "PATH": str(tools),
+        "OPFORGE_PATCH": "1",
+        "TORCH_EXTENSIONS_DIR": str(tmp_path / "extensions"),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "HF_HUB_OFFLINE": "1",
+    }
+
+    def run(*arguments, **changes):
+        result = subprocess.run(
+            [sys.executable, *arguments],
+            env=env | changes,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-6000:]
+        assert not (tmp_path / "extensions").exists()
+        return result.stdout
+
+    return run
+
+
+def only(device):
+    """The variables that show a process one GPU, or none."""
+    if device == "cpu":
+        return {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
+    return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
+
+
+def assert_same_curve(losses, reference):
+    gap = max(abs(ours - theirs) for ours, theirs in zip(losses, reference, strict=True))
+    print(f"loss {reference[0]:.3f} to {reference[-1]:.3f}; off by {gap:.1e}")
+    assert len(losses) == 100
+    assert reference[-1] < 0.7 * reference[0]
+    assert losses == pytest.approx(reference, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["deepspeed", "torchrun", "accelerate"])
+def test_the_patch_reaches_every_rank(python, tmp_path, name):
+    python(*launcher(name, 2), SCRIPTS / "report_rank.py", tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.glob("rank*")} == dict.fromkeys(
+        ["rank0", "rank1"], ADAM + "cpu_adam_op"
+    )
+
+
+def test_patching_first_imports_nothing_and_compiles_nothing(python, tmp_path):
+    script = """
+import sys, opforge
+opforge.deepspeed.patch()
+assert not {"torch", "deepspeed"} & set(sys.modules)
+import deepspeed.launcher.runner as runner
+from deepspeed.ops.adagrad import DeepSpeedCPUAdagrad
+import torch
+op = DeepSpeedCPUAdagrad([torch.zeros(1)]).ds_opt_adagrad
+print(op.adagrad_update.__module__, "OPFORGE_" in runner.EXPORT_ENVS)
+"""
+    output = python("-c", script, OPFORGE_PATCH="0", OPFORGE_CACHE_DIR=str(tmp_path / "cache"))
+    assert output.splitlines()[-1] == "opforge.ops.adagrad.cpu_adagrad_op True"
+    assert not (tmp_path / "cache").exists()
+
+
+def test_without_the_variable_python_does_not_import_opforge(python):
+    assert (
+        python("-c", "import sys; print('opforge' in sys.modules)", OPFORGE_PATCH="").strip()
+        == "False"
+    )
+
+
+def test_zero2_with_fused_adam_follows_adamw(python, tmp_path, device):
+    name = "torchrun" if device == "cpu" else "deepspeed"
+    python(*launcher(name, 1), SCRIPTS / "train_zero2.py", "result.json", **only(device))
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["optimizer"], result["op"]) == ("FusedAdam", ADAM + "fused_adam_op")
+    assert_same_curve(result["losses"], result["reference"])
+
+
+def test_a_trainer_with_zero3_offload_and_a_resume_follows_adamw(python, tmp_path, device):
+    script = SCRIPTS / "train_trainer.py"
+    python(script, "plain", "--steps", "100", **only(device))
+    for arguments in (["--steps", "50"], ["--steps", "100", "--resume"]):
+        python(*launcher("torchrun", 1), script, "zero3", "--zero3", *arguments, **only(device))
+    result, plain = (
+        json.loads((tmp_path / name / "result.json").read_text()) for name in ("zero3", "plain")
+    )
+    assert result["op"] == ADAM + "cpu_adam_op"
+    assert_same_curve(result["losses"], plain["losses"])
