@@ -6,6 +6,9 @@ namespace {
 
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
+/// How far ahead of a loop over parameters their memory is asked for.
+constexpr std::size_t rows_ahead = 2;
+
 /// The objects of one parameter's update.
 struct Row {
   std::size_t index = 0;
@@ -29,7 +32,10 @@ nb::str interned(const char* text) {
 
 /// None if there is no such key.
 nb::object item_of(nb::handle dict, const nb::str& key) {
-  PyObject* item = PyDict_GetItem(dict.ptr(), key.ptr());
+  PyObject* item = PyDict_GetItemWithError(dict.ptr(), key.ptr());
+  if (item == nullptr && PyErr_Occurred() != nullptr) {
+    throw nb::python_error();
+  }
   return item != nullptr ? nb::borrow(item) : nb::none();
 }
 
@@ -62,6 +68,10 @@ class AdamBatch : public BatchOf<AdamTensor> {
     const nb::str master = interned("master_param");
     rows_.reserve(params.size());
     for (std::size_t index = 0; index < params.size(); ++index) {
+      if (index + 2 * rows_ahead < params.size()) {
+        Tensor::prefetch({nb::object(params[index + 2 * rows_ahead])}, Tensor::Part::record);
+        Tensor::prefetch({nb::object(params[index + rows_ahead])}, Tensor::Part::autograd);
+      }
       Row row{.index = index, .param = params[index]};
       row.state = states.find(row.param);
       row.grad = nb::getattr(row.param, grad);
@@ -123,12 +133,15 @@ class AdamBatch : public BatchOf<AdamTensor> {
 
  private:
   void add_rows(nb::handle describe) {
-    constexpr std::size_t rows_ahead = 3;
-    for (std::size_t at = 0; at < rows_.size(); ++at) {
-      if (at + rows_ahead < rows_.size()) {
-        const Row& later = rows_[at + rows_ahead];
-        Tensor::prefetch({later.param, later.grad, later.exp_avg, later.exp_avg_sq});
+    const auto prefetch = [&](std::size_t at, Tensor::Part part) {
+      if (at < rows_.size()) {
+        Tensor::prefetch({rows_[at].param, rows_[at].grad, rows_[at].exp_avg, rows_[at].exp_avg_sq},
+                         part);
       }
+    };
+    for (std::size_t at = 0; at < rows_.size(); ++at) {
+      prefetch(at + 2 * rows_ahead, Tensor::Part::record);
+      prefetch(at + rows_ahead, Tensor::Part::storage);
       add_row(rows_[at], describe);
     }
   }

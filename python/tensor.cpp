@@ -144,10 +144,10 @@ Tensor Tensor::companion(nb::handle other_object, const char* role) const {
   return other;
 }
 
-void Tensor::prefetch(std::initializer_list<nb::handle> objects) {
+void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
   if (const auto& abi = torch().abi) {
     for (const nb::handle object : objects) {
-      abi->prefetch(object);
+      abi->prefetch(object, part);
     }
   }
 }

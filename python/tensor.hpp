@@ -32,6 +32,7 @@ struct ArgumentName {
 /// A view of a tensor's memory. It does not keep the tensor alive.
 struct Tensor {
   enum class Element : std::uint8_t { fp32, fp16, bf16, int64, other };
+  enum class Part : std::uint8_t { record, storage, autograd };
 
   nb::handle object;
   ArgumentName name;
@@ -56,7 +57,8 @@ struct Tensor {
 
   /// A hint that these will soon be read. Reading thousands of tensors is mostly waiting for
   /// memory.
-  static void prefetch(std::initializer_list<nb::handle> objects);
+  /// The record leads to the other parts, so ask for it first.
+  static void prefetch(std::initializer_list<nb::handle> objects, Part part);
 };
 
 /// The address of one `element` on `device`; null for None.

@@ -64,12 +64,20 @@ bool TorchAbi::read(Tensor& tensor) const {
   return tensor.data != nullptr;
 }
 
-void TorchAbi::prefetch(nb::handle object) const {
-  constexpr std::size_t line = 64;
-  if (const void* const* handle = handle_of(object)) {
-    for (std::size_t offset = 0; offset < 3 * line; offset += line) {
-      __builtin_prefetch(static_cast<const char*>(*handle) + offset);
+void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {
+  const void* const* handle = handle_of(object);
+  if (handle == nullptr) {
+    return;
+  }
+  // The record takes three cache lines. Its third and fourth words point to its storage and to its
+  // gradient's holder. Were that to change, nothing would break: any address may be prefetched.
+  const auto* words = static_cast<const void* const*>(*handle);
+  if (part == Tensor::Part::record) {
+    for (const std::size_t word : {0, 8, 16}) {
+      __builtin_prefetch(static_cast<const void*>(words + word));
     }
+  } else {
+    __builtin_prefetch(words[part == Tensor::Part::storage ? 2 : 3]);
   }
 }
 

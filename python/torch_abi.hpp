@@ -19,7 +19,7 @@ class TorchAbi {
 
   /// False for whatever is out of the ordinary, which Python must then read or explain.
   bool read(Tensor& tensor) const;
-  void prefetch(nb::handle object) const;
+  void prefetch(nb::handle object, Tensor::Part part) const;
 
  private:
   /// The functions take the address of an `at::Tensor`, and return 0 for success.
