@@ -9,6 +9,11 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NB_STATIC STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_native PRIVATE opforge opforge_flags ${CMAKE_DL_LIBS})
 
+# The adapter is many small functions, called for each of thousands of tensors.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_lto)
+set_target_properties(_native PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_lto})
+
 if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS _native LIBRARY DESTINATION .)

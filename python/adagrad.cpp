@@ -18,8 +18,10 @@ class AdagradBatch : public BatchOf<AdagradTensor> {
       require_dtype_of(grad, param);
       require_dtype_of(sums, param, /*or_fp32=*/true);
       staging().align({{&param, true}, {&grad, false}, {&sums, true}});
-      add(param.device, {param.data, grad.data, sums.data, param.count, dtype,
-                         sums.element == Tensor::Element::fp32});
+      add(param.device,
+          {param.data, grad.data, sums.data, param.count, dtype,
+           sums.element == Tensor::Element::fp32},
+          columns.rows());
     }
   }
 

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "python/batch.hpp"
 #include "python/optimizer_state.hpp"
 
@@ -7,7 +9,7 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 /// How far ahead of a loop over parameters their memory is asked for.
-constexpr std::size_t rows_ahead = 2;
+constexpr std::size_t rows_ahead = 4;
 
 /// The objects of one parameter's update.
 struct Row {
@@ -86,7 +88,10 @@ class AdamBatch : public BatchOf<AdamTensor> {
       row.exp_avg_sq = item_of(row.state, exp_avg_sq);
       row.master = with_masters ? item_of(row.state, master) : nb::object();
       if (make_counter.is_none()) {
-        row.step = nb::cast<std::int64_t>(nb::int_(item_of(row.state, step_key_))) + 1;
+        // It is a tensor after steps that were counted on the GPU.
+        const nb::object made = item_of(row.state, step_key_);
+        row.step =
+            1 + nb::cast<std::int64_t>(PyLong_CheckExact(made.ptr()) ? made : nb::int_(made));
       } else {
         row.counter = make_counter(row.param, row.state);
       }
@@ -121,9 +126,15 @@ class AdamBatch : public BatchOf<AdamTensor> {
   /// Also records the step in the optimizer's state.
   void finish() const override {
     Batch::finish();
+    // Nearly all have the same count, and can share one object for it.
+    std::int64_t count = 0;
+    nb::int_ count_object(0);
     for (const Row& row : rows_) {
       if (row.state.is_valid() && row.step > 0) {
-        row.state[step_key_] = row.step;
+        if (std::exchange(count, row.step) != row.step) {
+          count_object = nb::int_(count);
+        }
+        row.state[step_key_] = count_object;
       }
       if (row.state_is_new) {
         all_states_[row.param] = row.state;
@@ -169,16 +180,18 @@ class AdamBatch : public BatchOf<AdamTensor> {
                         ? device_scalar(row.counter, {"step", row.index, describe},
                                         Tensor::Element::int64, param.device)
                         : nullptr;
-    add(param.device, {.param = param.data,
-                       .grad = grad.data,
-                       .exp_avg = exp_avg.data,
-                       .exp_avg_sq = exp_avg_sq.data,
-                       .count = param.count,
-                       .dtype = dtype,
-                       .step = row.step,
-                       .device_step = static_cast<std::int64_t*>(counter),
-                       .fp32_state = exp_avg.element == Tensor::Element::fp32,
-                       .master = master ? static_cast<float*>(master->data) : nullptr});
+    add(param.device,
+        {.param = param.data,
+         .grad = grad.data,
+         .exp_avg = exp_avg.data,
+         .exp_avg_sq = exp_avg_sq.data,
+         .count = param.count,
+         .dtype = dtype,
+         .step = row.step,
+         .device_step = static_cast<std::int64_t*>(counter),
+         .fp32_state = exp_avg.element == Tensor::Element::fp32,
+         .master = master ? static_cast<float*>(master->data) : nullptr},
+        rows_.size());
   }
 
   nb::str step_key_ = interned("step");

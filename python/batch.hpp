@@ -66,7 +66,12 @@ class BatchOf : public Batch {
   }
 
  protected:
-  void add(int device, const Entry& entry) { by_device_[device].push_back(entry); }
+  /// `expected` is how many entries there will be in all.
+  void add(int device, const Entry& entry, std::size_t expected) {
+    auto& entries = by_device_[device];
+    entries.reserve(expected);
+    entries.push_back(entry);
+  }
 
  private:
   std::map<int, std::vector<Entry>> by_device_;

@@ -32,15 +32,17 @@ class LambBatch : public BatchOf<LambTensor> {
                        {&exp_avg, true},
                        {&exp_avg_sq, true},
                        {copy ? &*copy : nullptr, true}});
-      add(param.device, {.param = param.data,
-                         .grad = grad.data,
-                         .exp_avg = static_cast<float*>(exp_avg.data),
-                         .exp_avg_sq = static_cast<float*>(exp_avg_sq.data),
-                         .count = param.count,
-                         .dtype = dtype,
-                         .step = nb::cast<std::int64_t>(columns.item(steps, "step", row)),
-                         .grad_dtype = grad_dtype,
-                         .param_copy = copy ? copy->data : nullptr});
+      add(param.device,
+          {.param = param.data,
+           .grad = grad.data,
+           .exp_avg = static_cast<float*>(exp_avg.data),
+           .exp_avg_sq = static_cast<float*>(exp_avg_sq.data),
+           .count = param.count,
+           .dtype = dtype,
+           .step = nb::cast<std::int64_t>(columns.item(steps, "step", row)),
+           .grad_dtype = grad_dtype,
+           .param_copy = copy ? copy->data : nullptr},
+          columns.rows());
     }
   }
 

@@ -63,19 +63,24 @@ void Checks::arrays(std::size_t index, std::int64_t count,
   if (count < 0 || count > largest_count) {
     refuse("tensors[{}].count is {}, and must be from 0 to {}", index, count, largest_count);
   }
+  // This runs for each of thousands of tensors at every step, so the usual case makes no call.
   for (std::size_t at = 0; count > 0 && at < arrays.size(); ++at) {
     const TensorArray& array = arrays[at];
-    if (array.data == nullptr) {
+    const auto start = address_of(array.data);
+    if (start == 0) {
       if (array.optional) {
         continue;
       }
       refuse("tensors[{}{} is null", index, array.name);
     }
-    aligned({"tensors[", index, array.name}, array.data, array.element_size);
-    const auto start = address_of(array.data);
+    if ((start & (array.element_size - 1)) != 0) [[unlikely]] {
+      aligned({"tensors[", index, array.name}, array.data, array.element_size);
+    }
     for (const TensorArray& other : arrays.first(at)) {
-      if (other.data != nullptr && start < address_of(other.data) + count * other.element_size &&
-          address_of(other.data) < start + count * array.element_size) {
+      // Where the allocator put two arrays is random, so their order must not decide a branch.
+      const std::uintptr_t other_size = other.data != nullptr ? count * other.element_size : 0;
+      if (start - address_of(other.data) < other_size ||
+          address_of(other.data) - start < count * array.element_size) [[unlikely]] {
         refuse("tensors[{0}{1} overlaps tensors[{0}{2}", index, array.name, other.name);
       }
     }
