@@ -24,6 +24,8 @@ void translate_bad_input(const std::exception_ptr& failure, void* /*unused*/) {
 }  // namespace
 
 NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
+  // What is alive at exit, in a traceback or a daemon thread, is no leak to tell users of.
+  nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_bad_input);
   module.def("version", opforge::version);
   module.def(
