@@ -70,11 +70,12 @@ def _correct_table(name: str, is_compatible: _typing.Callable[[], bool]) -> None
 
 
 def _supply_adagrad(module: _types.ModuleType) -> None:
-    """Without a GPU, DeepSpeed binds this name to a builder that only raises."""
+    """Without a GPU, DeepSpeed 0.19 binds this name to a builder that only raises."""
+    if vars(module)["CPUAdagradBuilder"].NAME == "cpu_adagrad":
+        return
     builders = _importlib.import_module("deepspeed.ops.op_builder.cpu_adagrad")
     for holder in (module, _sys.modules["deepspeed.ops.op_builder"]):
-        if vars(holder)["CPUAdagradBuilder"].NAME != "cpu_adagrad":
-            vars(holder)["CPUAdagradBuilder"] = builders.CPUAdagradBuilder
+        vars(holder)["CPUAdagradBuilder"] = builders.CPUAdagradBuilder
     _correct_table("cpu_adagrad", lambda: True)
 
 

@@ -6,7 +6,14 @@ from torch import Tensor
 from opforge import _native
 from opforge.ops._functions import require_host
 
-__all__ = ["adam_rollback", "adam_update", "create_adam", "destroy_adam"]
+__all__ = [
+    "adam_copy_supported",
+    "adam_grad_scale_supported",
+    "adam_rollback",
+    "adam_update",
+    "create_adam",
+    "destroy_adam",
+]
 
 # All else that `create_adam` is given comes again with each update.
 _is_adamw: dict[int, bool] = {}
@@ -78,6 +85,16 @@ def adam_rollback(
     batch.rollback(options)
     batch.finish()
     return 0
+
+
+def adam_grad_scale_supported() -> bool:
+    """DeepSpeed 0.20 asks. Told no, it scales the gradients in a pass of its own."""
+    return False
+
+
+def adam_copy_supported() -> bool:
+    """DeepSpeed 0.20 asks. Told no, it makes the bf16 copy of the parameters itself."""
+    return False
 
 
 def _mode_of(optimizer_id: int) -> bool:
