@@ -9,6 +9,7 @@ class AdagradBatch : public BatchOf<AdagradTensor> {
  public:
   AdagradBatch(const nb::list& params, const nb::list& grads, const nb::list& exp_avg_sqs,
                nb::handle describe) {
+    keep({params, grads, exp_avg_sqs});
     const Columns columns(params, describe);
     for (std::size_t row = 0; row < columns.rows(); ++row) {
       Tensor param = columns.param(row);

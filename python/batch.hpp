@@ -12,7 +12,7 @@ namespace opforge::python {
 const Builder& builder();
 
 /// An op's tensors, checked and laid flat, for one step. Making a batch changes nothing, so an
-/// optimizer makes one for each group before it steps any. The caller's lists must outlive it.
+/// optimizer makes one for each group before it steps any.
 class Batch {
  public:
   Batch() = default;
@@ -29,9 +29,12 @@ class Batch {
 
  protected:
   Staging& staging() { return staging_; }
+  /// Its entries point into these lists' tensors, which may be the caller's temporaries.
+  void keep(std::initializer_list<nb::object> lists) { lists_.assign(lists); }
 
  private:
   Staging staging_;
+  std::vector<nb::object> lists_;
 };
 
 inline DType grad_dtype_of(const auto& tensor) {

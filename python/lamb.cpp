@@ -10,6 +10,7 @@ class LambBatch : public BatchOf<LambTensor> {
   LambBatch(const nb::list& params, const nb::list& grads, const nb::list& exp_avgs,
             const nb::list& exp_avg_sqs, const nb::list& steps, const nb::list& copies,
             nb::handle describe) {
+    keep({params, grads, exp_avgs, exp_avg_sqs, copies});
     const Columns columns(params, describe);
     for (std::size_t row = 0; row < columns.rows(); ++row) {
       Tensor param = columns.param(row);

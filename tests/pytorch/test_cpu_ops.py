@@ -52,6 +52,16 @@ def test_a_sparse_gradient_touches_only_its_rows():
     assert torch.equal(table.weight, before)
 
 
+def test_the_sparse_gradient_of_each_group_lives_until_its_step():
+    tables = [torch.nn.Embedding(8, 100_000, sparse=True) for _ in range(4)]
+    for number, table in enumerate(tables):
+        (table(torch.tensor([3, 3])) * (number + 1)).sum().backward()
+    ours = DeepSpeedCPUAdagrad([{"params": [table.weight]} for table in tables])
+    ours.step()
+    sums = [ours.state[table.weight]["exp_avg_sq"][3].unique().tolist() for table in tables]
+    assert sums == [[4], [16], [36], [64]]
+
+
 @pytest.mark.parametrize("adamw", [True, False])
 def test_a_subgroups_step_can_be_rolled_back(adamw):
     params = random_params([1003], torch.float32, "cpu")
