@@ -10,12 +10,14 @@ project(opforge VERSION ${version} LANGUAGES CXX)
 
 option(OPFORGE_PREBUILD "Build every op into a bundle, and install it" OFF)
 set(OPFORGE_ARCH_LIST "" CACHE STRING "The bundle's targets; if empty, as for `opforge build`")
+set(OPFORGE_INSPECTOR AUTO CACHE STRING "Build opforge-inspect: ON, OFF, or AUTO for where Clang is")
 option(OPFORGE_PYTHON "Build the Python package" OFF)
 option(OPFORGE_DEVELOPER "Build the tests, benchmarks and examples" OFF)
 
 set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go, relative to the prefix")
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,7 +47,7 @@ target_link_options(opforge_flags INTERFACE LINKER:--gc-sections)
 # A layer is a static library of the sources in its folder. It may use only those added before it.
 function(opforge_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|inspect/[a-z_]*)\\.cpp$")
   add_library(opforge_${name} STATIC ${sources})
   target_link_libraries(opforge_${name} PUBLIC opforge_flags ${ARGN})
 endfunction()

@@ -1,4 +1,4 @@
-# Finds the compiler and CUDA's headers. CMakeLists.txt uses it unless another toolchain file is given.
+# Finds the compiler, CUDA's headers and Clang. It is used unless another toolchain file is given.
 
 if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
   find_program(CMAKE_CXX_COMPILER NAMES g++ clang++ c++)
@@ -25,3 +25,6 @@ foreach(prefix "$ENV{CONDA_PREFIX}" "$ENV{CUDA_HOME}" "$ENV{CUDA_PATH}" /usr/loc
     list(APPEND OPFORGE_CUDA_HINTS ${toolkits})
   endif()
 endforeach()
+
+# Clang's libraries, for opforge-inspect alone: Debian's and Ubuntu's, Fedora's, then conda's.
+set(OPFORGE_CLANG_HINTS /usr/lib/llvm-22 /usr/lib64/llvm22 "$ENV{CONDA_PREFIX}")

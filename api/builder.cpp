@@ -8,24 +8,16 @@
 
 namespace opforge {
 
+namespace {
+
+internal::SourceOptions internal_form(const LoadOptions& options) {
+  return {options.include_folders, options.defines, options.options};
+}
+
+}  // namespace
+
 std::string_view version() noexcept {
   return OPFORGE_VERSION;
-}
-
-std::string Op::name() const {
-  return source_->name();
-}
-
-std::vector<std::string> Op::variants() const {
-  std::vector<std::string> names;
-  for (const auto& variant : source_->variants()) {
-    names.push_back(variant.name);
-  }
-  return names;
-}
-
-Kernel Op::kernel(std::string_view variant) const {
-  return Kernel(session_->kernel(source_, variant));
 }
 
 Builder::Builder()
@@ -34,13 +26,18 @@ Builder::Builder()
 
 Op Builder::load(const std::filesystem::path& name_or_path, const LoadOptions& options) const {
   const internal::Catalog& catalog = session_->catalog();
-  if (catalog.contains(name_or_path.native()) &&
-      !(options.include_folders.empty() && options.defines.empty())) {
+  const internal::SourceOptions own = internal_form(options);
+  if (catalog.contains(name_or_path.native()) && !own.empty()) {
     internal::fail(ErrorCode::invalid_argument,
-                   "{} is built in, and takes no include folders or defines",
+                   "{} is built in, and takes no include folders, defines or options",
                    name_or_path.native());
   }
-  return {session_, catalog.open(name_or_path, options.include_folders, options.defines)};
+  return Op(session_->module(catalog.open(name_or_path, own)));
+}
+
+Op Builder::compile(const Source& source, const LoadOptions& options) const {
+  return Op(session_->module(
+      internal::open_text(source.name, source.text, source.headers, internal_form(options))));
 }
 
 std::optional<std::string> Builder::obstacle(const std::filesystem::path& name_or_path) const {

@@ -8,3 +8,10 @@ target_link_libraries(opforge_helper PRIVATE opforge_builder)
 set_target_properties(opforge_helper PROPERTIES
   OUTPUT_NAME opforge-helper
   RUNTIME_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/opforge")
+
+opforge_embed(opforge_builder prelude_files builder/generate/prelude.hpp
+  "${CMAKE_CURRENT_SOURCE_DIR}/generate" generate/prelude/*.cuh)
+
+if(OPFORGE_INSPECTOR)
+  add_subdirectory(inspect)
+endif()

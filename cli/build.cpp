@@ -16,7 +16,7 @@ namespace {
 
 struct BuildFlags {
   PrebuildOptions options;
-  Strings include_folders;
+  SourceFlags source;
   std::string output;
 };
 
@@ -46,7 +46,8 @@ Json json_of(const PrebuildResult& result) {
 
 int run_build(BuildFlags flags, bool json) {
   PrebuildOptions& options = flags.options;
-  options.include_folders.assign(flags.include_folders.begin(), flags.include_folders.end());
+  options.source = flags.source.source();
+  options.kernels = flags.source.kernels;
   options.on_progress = show_progress;
   if (!flags.output.empty()) {
     options.output = flags.output;
@@ -82,7 +83,9 @@ void add_build_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<BuildFlags>();
   PrebuildOptions& options = flags->options;
   CLI::App& command = *app.add_subcommand("build", "Prebuild ops, into the cache or a bundle");
-  command.add_option("ops", options.ops, "Built-in ops by name, and folders that have an op.toml")
+  command
+      .add_option("ops", options.ops,
+                  "Built-in ops by name, .cu files, and folders that have an op.toml")
       ->type_name("OP|PATH");
   command.add_flag("--all", options.all, "Every built-in op");
   add_arch_flag(command, options.arch, "The targets");
@@ -90,10 +93,7 @@ void add_build_command(CLI::App& app, Invocation& invocation) {
       .add_option("-j,--jobs", options.jobs,
                   "Compiles at a time (default: MAX_JOBS, else every CPU)")
       ->check(CLI::Range(1, 4096));
-  add_repeated_flag(command, "-I", flags->include_folders, "DIR",
-                    "An include folder for ops given by path");
-  add_repeated_flag(command, "-D", options.defines, "NAME[=VALUE]",
-                    "A define for ops given by path");
+  flags->source.add_to(command);
   command.add_option("-o,--output", flags->output, "Write a bundle to this folder")
       ->type_name("DIR")
       ->check([](const std::string& folder) { return folder.empty() ? "it is empty" : ""; });

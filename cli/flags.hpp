@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "builder/generate/options.hpp"
 #include "cli/commands.hpp"
 #include "support/text.hpp"
 
@@ -33,5 +34,26 @@ inline void add_repeated_flag(CLI::App& command, const std::string& name, String
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each([&values](const std::string& value) { values.push_back(value); });
 }
+
+/// What the commands that take a user's source add to it.
+struct SourceFlags {
+  Strings include_folders;
+  Strings defines;
+  Strings options;
+  Strings kernels;
+
+  void add_to(CLI::App& command) {
+    add_repeated_flag(command, "-I", include_folders, "DIR",
+                      "An include folder for ops given by path");
+    add_repeated_flag(command, "-D", defines, "NAME[=VALUE]", "A define for ops given by path");
+    add_repeated_flag(command, "--option", options, "OPTION",
+                      "An NVRTC option for .cu files, as in --option=--use_fast_math");
+    add_repeated_flag(command, "--kernel", kernels, "NAME",
+                      "This kernel of an op given by path and not the rest, as in 'scale<float>'");
+  }
+  [[nodiscard]] SourceOptions source() const {
+    return {{include_folders.begin(), include_folders.end()}, defines, options};
+  }
+};
 
 }  // namespace opforge::internal

@@ -31,6 +31,7 @@ int parse_and_run(int count, char** arguments) {
   add_report_command(app, invocation);
   add_build_command(app, invocation);
   add_source_command(app, invocation);
+  add_check_command(app, invocation);
   add_cache_command(app, invocation);
   try {
     app.parse(count, arguments);

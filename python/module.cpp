@@ -4,20 +4,23 @@
 #include <nanobind/stl/string_view.h>
 
 #include "python/batch.hpp"
+#include "python/launcher.hpp"
 
 namespace nb = nanobind;
 
 namespace {
 
-/// Bad input is a ValueError. nanobind turns every other failure into a RuntimeError.
+/// Bad input is a ValueError, and every other failure a RuntimeError.
 void translate_bad_input(const std::exception_ptr& failure, void* /*unused*/) {
   try {
     std::rethrow_exception(failure);
   } catch (const opforge::Error& error) {
-    if (error.code() != opforge::ErrorCode::invalid_argument) {
-      throw;
-    }
-    PyErr_SetString(PyExc_ValueError, error.what());
+    // A compiler's log quotes the source, which need not be UTF-8.
+    const std::string_view text = error.what();
+    const nb::object message =
+        nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+    const bool is_input = error.code() == opforge::ErrorCode::invalid_argument;
+    PyErr_SetObject(is_input ? PyExc_ValueError : PyExc_RuntimeError, message.ptr());
   }
 }
 
@@ -34,6 +37,8 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   module.def(
       "obstacle", [](const std::string& op) { return opforge::Builder().obstacle(op); },
       nb::call_guard<nb::gil_scoped_release>());
+  opforge::python::bind_op(module);
+  opforge::python::bind_launcher(module);
   opforge::python::bind_batch(module);
   opforge::python::bind_adam(module);
   opforge::python::bind_lamb(module);

@@ -17,6 +17,8 @@ namespace {
 struct Torch {
   nb::object module = nb::module_::import_("torch");
   nb::object tensor_type = module.attr("Tensor");
+  /// A PyTorch without CUDA has none.
+  nb::object raw_stream = nb::getattr(module.attr("_C"), "_cuda_getCurrentRawStream", nb::none());
   /// In the order of Tensor::Element.
   std::array<nb::object, 4> dtypes = {module.attr("float32"), module.attr("float16"),
                                       module.attr("bfloat16"), module.attr("int64")};
@@ -103,6 +105,13 @@ std::string ArgumentName::text() const {
   return describe.is_none() ? role : text_of(describe(role, index));
 }
 
+bool Tensor::is_one(nb::handle object) {
+  static bool has_torch = false;
+  has_torch = has_torch || nb::hasattr(imported("torch"), "Tensor");
+  return has_torch && PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(
+                                                                  torch().tensor_type.ptr())) != 0;
+}
+
 Tensor Tensor::of(nb::handle object, const ArgumentName& name) {
   Tensor tensor{.object = object, .name = name};
   if (const auto& abi = torch().abi; !abi || !abi->read(tensor)) {
@@ -167,10 +176,14 @@ void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element
   return tensor.data;
 }
 
+nb::object imported(const char* module) {
+  PyObject* found = PyDict_GetItemString(PyImport_GetModuleDict(), module);
+  return found != nullptr ? nb::borrow(found) : nb::none();
+}
+
 Stream current_stream(int device) {
   // The public torch.cuda.current_stream takes 5 us, and this 0.1.
-  return std::bit_cast<Stream>(nb::cast<std::uintptr_t>(
-      torch().module.attr("_C").attr("_cuda_getCurrentRawStream")(device)));
+  return std::bit_cast<Stream>(nb::cast<std::uintptr_t>(torch().raw_stream(device)));
 }
 
 void Staging::align(std::initializer_list<Operand> operands) {

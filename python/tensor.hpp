@@ -43,6 +43,8 @@ struct Tensor {
   int device = on_host;
   bool contiguous = true;
 
+  /// It does not import PyTorch.
+  static bool is_one(nb::handle object);
   /// Raises unless it is a strided tensor on the CPU or a CUDA device.
   static Tensor of(nb::handle object, const ArgumentName& name);
 
@@ -64,6 +66,9 @@ struct Tensor {
 /// The address of one `element` on `device`; null for None.
 void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element element,
                     int device);
+
+/// None unless the program has imported it.
+nb::object imported(const char* module);
 
 /// PyTorch's current stream.
 Stream current_stream(int device);

@@ -100,16 +100,22 @@ ChildProcess::ChildProcess(const Path& program) : program_(program) {
   id_ = spawn(program, theirs.descriptor());
 }
 
+void ChildProcess::tell(const Strings& question) {
+  unread_answers_ += channel_ && channel_->send(question) ? 1 : 0;
+}
+
 Strings ChildProcess::ask(const Strings& question, std::chrono::milliseconds limit) {
-  if (channel_ && channel_->send(question)) {
+  for (bool alive = channel_ && channel_->send(question); alive; --unread_answers_) {
     if (!channel_->wait(limit)) {
       stop();
       fail(ErrorCode::timed_out, "{} was stopped at its time limit of {:g} s",
            program_.filename().native(), std::chrono::duration<double>(limit).count());
     }
-    if (auto answer = channel_->receive()) {
+    auto answer = channel_->receive();
+    if (answer && unread_answers_ == 0) {
       return std::move(*answer);
     }
+    alive = answer.has_value();
   }
   fail(ErrorCode::io, "{} {}", program_.filename().native(), stop());
 }

@@ -36,6 +36,8 @@ class ChildProcess {
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess() { stop(); }
 
+  /// Sends a question and does not wait. The next `ask` takes its answer, and drops it.
+  void tell(const Strings& question);
   /// Throws if the child dies or outlasts `limit`, after which it is of no further use.
   Strings ask(const Strings& question, std::chrono::milliseconds limit);
 
@@ -45,6 +47,7 @@ class ChildProcess {
 
   Path program_;
   pid_t id_ = -1;
+  int unread_answers_ = 0;
   std::optional<Channel> channel_;
 };
 

@@ -8,7 +8,7 @@
 namespace opforge::internal {
 
 std::string encode_artifact(const Artifact& artifact) {
-  const nlohmann::json facts = {
+  nlohmann::json facts = {
       {"target", artifact.target.name()},
       {"symbol", artifact.symbol},
       {"parameter_sizes", artifact.parameter_sizes},
@@ -20,7 +20,19 @@ std::string encode_artifact(const Artifact& artifact) {
       {"nvrtc_version", artifact.nvrtc_version.number()},
       {"nvrtc_identity", artifact.nvrtc_identity},
   };
-  return pack_fields({artifact_format, facts.dump(), artifact.image});
+  if (!artifact.parameters.empty()) {
+    facts["parameters"] = encode_slots(artifact.parameters);
+  }
+  for (const auto& [slot, symbol, is_mutable] : artifact.variables) {
+    facts["variables"].push_back(
+        {{"slot", encode_slots({slot})}, {"symbol", symbol}, {"mutable", is_mutable}});
+  }
+  for (const auto& [file, line, operation] : artifact.emulated) {
+    facts["emulated"].push_back({{"file", file}, {"line", line}, {"operation", operation}});
+  }
+  return pack_fields({artifact_format,
+                      facts.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace),
+                      artifact.image});
 }
 
 Artifact decode_artifact(std::string_view bytes) {
@@ -35,17 +47,27 @@ Artifact decode_artifact(std::string_view bytes) {
     if (!target) {
       fail(ErrorCode::io, "the artifact is for an unknown target");
     }
-    return {.target = *target,
-            .image = std::move(fields[2]),
-            .symbol = facts.at("symbol"),
-            .parameter_sizes = facts.at("parameter_sizes"),
-            .max_threads = facts.at("max_threads"),
-            .registers = facts.at("registers"),
-            .stack_bytes = facts.at("stack_bytes"),
-            .spill_bytes = facts.at("spill_bytes"),
-            .request_key = facts.at("request_key"),
-            .nvrtc_version = CudaVersion::from_number(facts.at("nvrtc_version")),
-            .nvrtc_identity = facts.at("nvrtc_identity")};
+    Artifact artifact{.target = *target,
+                      .image = std::move(fields[2]),
+                      .symbol = facts.at("symbol"),
+                      .parameter_sizes = facts.at("parameter_sizes"),
+                      .max_threads = facts.at("max_threads"),
+                      .registers = facts.at("registers"),
+                      .stack_bytes = facts.at("stack_bytes"),
+                      .spill_bytes = facts.at("spill_bytes"),
+                      .request_key = facts.at("request_key"),
+                      .nvrtc_version = CudaVersion::from_number(facts.at("nvrtc_version")),
+                      .nvrtc_identity = facts.at("nvrtc_identity")};
+    const auto none = nlohmann::json::array();
+    artifact.parameters = decode_slots(facts.value("parameters", none));
+    for (const auto& each : facts.value("variables", none)) {
+      artifact.variables.push_back(
+          {decode_slots(each.at("slot")).at(0), each.at("symbol"), each.at("mutable")});
+    }
+    for (const auto& each : facts.value("emulated", none)) {
+      artifact.emulated.push_back({each.at("file"), each.at("line"), each.at("operation")});
+    }
+    return artifact;
   } catch (const nlohmann::json::exception& error) {
     fail(ErrorCode::io, "the artifact is malformed: {}", error.what());
   }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "builder/generate/signature.hpp"
 #include "builder/probe/cuda_version.hpp"
 #include "builder/probe/target.hpp"
 
@@ -15,6 +16,22 @@
 namespace opforge::internal {
 
 inline constexpr const char* artifact_format = "1";
+
+/// A `__device__` or `__constant__` variable in an image.
+struct DeviceVariable {
+  Slot slot;
+  std::string symbol;
+  /// Kernels may write to it.
+  bool is_mutable = false;
+};
+
+/// A line whose half-precision arithmetic goes through fp32.
+struct EmulatedLine {
+  /// As a SourceSet names it.
+  std::string file;
+  int line = 0;
+  std::string operation;
+};
 
 /// One compiled kernel, and what a launch must know of it.
 struct Artifact {
@@ -36,6 +53,11 @@ struct Artifact {
   std::string request_key;
   CudaVersion nvrtc_version;
   std::string nvrtc_identity;
+
+  /// These are for users' kernels alone, and may be absent from the JSON.
+  Slots parameters;
+  std::vector<DeviceVariable> variables;
+  std::vector<EmulatedLine> emulated;
 };
 
 std::string encode_artifact(const Artifact& artifact);

@@ -1,6 +1,7 @@
 #include "builder/compile/compiler.hpp"
 
-#include "builder/generate/op_source.hpp"
+#include "builder/compile/compiler_log.hpp"
+#include "builder/compile/jobs.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/stopwatch.hpp"
@@ -10,40 +11,28 @@ namespace {
 
 constexpr std::chrono::seconds describe_limit(60);
 
-/// Puts real paths in place of the names that NVRTC was given, and drops what says nothing new.
-std::string readable_log(std::string_view log, const Request& request) {
-  Strings lines;
-  bool repeat = false;
-  for (std::string line : split(log, "\n")) {
-    // NVRTC quotes the entry in a file of its own too, and repeats any error that is in it.
-    const bool from_name_map = line.starts_with("__nv_name_map(");
-    if (!line.starts_with(' ')) {
-      repeat = from_name_map && !lines.empty();
-    }
-    if (repeat || line.starts_with("ptxas info") ||
-        line.find(" bytes stack frame") != std::string::npos ||
-        line.ends_with("of \"generated.cu\".")) {
-      continue;
-    }
-    if (from_name_map || line.starts_with(entry_file_name)) {
-      line.replace(0, line.find(')') + 1, request.entry_origin);
-    }
-    for (const auto& [name, path] : request.headers->paths) {
-      if (line.starts_with(name + "(")) {
-        line.replace(0, name.size(), path.native());
-      } else if (line.ends_with(" of " + name)) {
-        line.replace(line.size() - name.size(), name.size(), path.native());
-      }
-    }
-    lines.push_back(std::move(line));
+std::string advice(const std::string& log, const Toolchain& toolchain, const Strings& missing) {
+  std::string notes;
+  if (log.find("open source file") != std::string::npos &&
+      !(toolchain.headers && toolchain.headers->complete)) {
+    notes += "\nnote: " + (toolchain.headers
+                               ? partial_headers_message(*toolchain.headers)
+                               : missing_headers_message(toolchain.nvrtc.abilities.version));
   }
-  return join(lines, "\n");
+  const bool lacks_name = log.find("is undefined") != std::string::npos ||
+                          log.find("must be a class or namespace") != std::string::npos;
+  if (lacks_name && !missing.empty()) {
+    notes += formatted(
+        "\nnote: these headers were not found: {}. If device code needs one, add its folder (-I).",
+        join(missing, ", "));
+  }
+  return notes;
 }
 
 }  // namespace
 
 Digest Toolchain::key() const {
-  return Digest::of_fields({"toolchain 1", nvrtc.identity, headers_digest.hex()});
+  return Digest::of_fields({"toolchain 1", nvrtc.identity, headers_digest.hex() + preparation});
 }
 
 NvrtcAbilities Compiler::describe(const Path& library) {
@@ -55,30 +44,19 @@ NvrtcAbilities Compiler::describe(const Path& library) {
 
 Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
                            std::chrono::milliseconds limit) {
-  NvrtcJob job{.library = toolchain.nvrtc.file.path,
-               .target = request.target,
-               .source = request.source,
-               .entry = request.entry,
-               .options = request.options,
-               .headers = request.headers->files};
-  for (const Path& folder : toolchain.headers.value_or(CudaHeaders{}).folders) {
-    job.options.push_back("--include-path=" + folder.native());
-  }
   const CudaVersion version = toolchain.nvrtc.abilities.version;
   log_debug("compiling {}", request.description());
   const Stopwatch watch;
+  Strings missing;
   try {
     Artifact artifact;
-    if (isolation_ == Isolation::always || request.from_user || toolchain.headers) {
-      const Strings answer = helper_.ask("compile", job.encode(), limit);
-      artifact = decode_artifact(answer.at(0));
-      // Every variant has the same warnings, so each text shows once.
-      if (const std::string warnings = readable_log(answer.at(1), request);
-          request.from_user && !warnings.empty()) {
-        warn_once(warnings, formatted("in {}:\n{}", request.op, warnings));
-      }
+    if (request.from_user()) {
+      artifact = compile_users(request, toolchain, limit, missing);
+    } else if (isolation_ == Isolation::always || toolchain.headers) {
+      artifact = decode_artifact(
+          helper_.ask("compile", plain_job(request, toolchain).encode(), limit).at(0));
     } else {
-      artifact = run_nvrtc(job);
+      artifact = run_nvrtc(plain_job(request, toolchain));
     }
     artifact.request_key = request.key().hex();
     artifact.nvrtc_identity = toolchain.nvrtc.identity;
@@ -91,15 +69,37 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
     if (error.code() != ErrorCode::compile_failed) {
       fail(error.code(), "cannot compile {}: {}", request.description(), error.what());
     }
-    std::string log = readable_log(error.what(), request);
-    if (log.find("open source file") != std::string::npos &&
-        !(toolchain.headers && toolchain.headers->complete)) {
-      log += "\nnote: " + (toolchain.headers ? partial_headers_message(*toolchain.headers)
-                                             : missing_headers_message(version));
-    }
-    fail(error.code(), "cannot compile {} with NVRTC {}:\n{}", request.description(),
-         version.text(), log);
+    const std::string log = readable_log(error.what(), *request.headers, request.entry_origin);
+    fail(error.code(), "cannot compile {} with NVRTC {}:\n{}{}", request.description(),
+         version.text(), log, advice(log, toolchain, missing));
   }
+}
+
+Artifact Compiler::compile_users(const Request& request, const Toolchain& toolchain,
+                                 std::chrono::milliseconds limit, Strings& missing) {
+  // The helper loads NVRTC while the inspector works.
+  helper_.tell("describe", {toolchain.nvrtc.file.path.native()});
+  const std::optional<Slice> slice = slice_for(request, toolchain, inspector_);
+  NvrtcJob job = users_job(request, toolchain, slice);
+  if (slice && request.needs_slice()) {
+    missing = slice->missing;
+  }
+  const Strings answer = helper_.ask("compile", job.encode(), limit);
+  if (job.target.is_ptx()) {
+    // Only ptxas finds an instruction that the target lacks. The driver would, on another machine.
+    job.target.format = Target::Format::cubin;
+    helper_.ask("compile", job.encode(), limit);
+  }
+  Artifact artifact = decode_artifact(answer.at(0));
+  add_source_facts(artifact, request, slice);
+  artifact.emulated = emulated_lines(answer.at(1), *request.headers);
+  // Every variant has the same warnings, so each text shows once.
+  if (const std::string warnings =
+          readable_log(answer.at(1), *request.headers, request.entry_origin);
+      !warnings.empty()) {
+    warn_once(Digest::of(warnings).hex(), formatted("in {}:\n{}", request.op, warnings));
+  }
+  return artifact;
 }
 
 }  // namespace opforge::internal

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "builder/compile/inspector.hpp"
 #include "builder/compile/nvrtc.hpp"
 #include "builder/generate/request.hpp"
 #include "builder/probe/cuda_headers.hpp"
@@ -28,6 +29,8 @@ struct Toolchain {
   std::optional<CudaHeaders> headers;
   /// A hash of those of the CUDA headers that the request can reach.
   Digest headers_digest;
+  /// For a user's source: what tells apart the prelude's releases, and the inspector's.
+  std::string preparation;
 
   [[nodiscard]] Digest key() const;
 };
@@ -47,13 +50,19 @@ class Compiler {
 
   NvrtcAbilities describe(const Path& library);
 
+  Inspector& inspector() { return inspector_; }
+
   /// Errors name the request, and the log in them names the files by their real paths.
   Artifact compile(const Request& request, const Toolchain& toolchain,
                    std::chrono::milliseconds limit);
 
  private:
+  Artifact compile_users(const Request& request, const Toolchain& toolchain,
+                         std::chrono::milliseconds limit, Strings& missing);
+
   Isolation isolation_ = Isolation::always;
   Helper helper_;
+  Inspector inspector_;
 };
 
 }  // namespace opforge::internal

@@ -82,7 +82,7 @@ HalfSupport probe_half_support(Resolver& resolver, const Target& target, const N
                                const Strings& defines, Compiler& compiler) {
   const Request whole = trial_request(target, defines, all_statements());
   try {
-    const Toolchain toolchain = resolver.toolchains().complete(nvrtc, *whole.headers);
+    const Toolchain toolchain = resolver.toolchains().complete(nvrtc, whole);
     if (!toolchain.headers) {
       return {.problem = missing_headers_message(nvrtc.abilities.version)};
     }

@@ -1,5 +1,11 @@
 #include "builder/compile/kernel_facts.hpp"
 
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "builder/generate/kernel_name.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -22,7 +28,75 @@ int number_before(std::string_view text, std::string_view label) {
   return static_cast<int>(parse_integer(before.substr(before.rfind(' ') + 1)).value_or(0));
 }
 
+/// Empty if it cannot be done.
+std::string demangled(const std::string& symbol) {
+  const std::unique_ptr<char, decltype(&std::free)> text(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return text ? text.get() : "";
+}
+
+/// What stands between the outermost angle brackets.
+Strings arguments_of(std::string_view type) {
+  const auto open = type.find('<');
+  return open == std::string_view::npos
+             ? Strings{}
+             : split_arguments(type.substr(open + 1, type.rfind('>') - open - 1));
+}
+
 }  // namespace
+
+std::string description_of(const std::string& address) {
+  return formatted("&opforge_prelude::described<decltype(opforge_prelude::signature_of({}))>",
+                   address);
+}
+
+void read_parameters(const std::string& lowered_description, Artifact& artifact) {
+  const Strings outer = arguments_of(demangled(lowered_description));
+  const Strings described = outer.empty() ? Strings{} : arguments_of(outer.front());
+  for (std::size_t index = 0; index < artifact.parameter_sizes.size(); ++index) {
+    const std::uint32_t size = artifact.parameter_sizes[index];
+    const Strings parts = index < described.size() ? arguments_of(described[index]) : Strings{};
+    if (parts.size() != 6) {
+      artifact.parameters.push_back({.type = formatted("{} bytes", size), .size = size});
+      continue;
+    }
+    const auto number = [&](int at) {
+      return static_cast<std::uint32_t>(parse_integer(parts[at]).value_or(0));
+    };
+    const bool is_pointer = number(2) != 0;
+    artifact.parameters.push_back(
+        {.type = tidy_type(parts[0]),
+         .size = size,
+         .scalar = (is_pointer ? element_named : scalar_named)(tidy_type(parts[1])),
+         .element_size = number(4),
+         .element_alignment = number(5),
+         .is_pointer = is_pointer,
+         .is_const = number(3) != 0});
+  }
+}
+
+void read_variables(std::string_view ptx, Artifact& artifact) {
+  for (std::size_t at = ptx.find("\n."); at != std::string_view::npos;
+       at = ptx.find("\n.", at + 1)) {
+    // As in `.const .align 4 .b8 table[64] = {...};`.
+    const auto whole = trim(ptx.substr(at, ptx.find_first_of("=;\n", at + 1) - at));
+    const bool is_global = whole.find(".global ") != std::string_view::npos;
+    if ((!is_global && whole.find(".const ") == std::string_view::npos) ||
+        whole.starts_with(".extern") || whole.starts_with(".file")) {
+      continue;
+    }
+
+    const std::string symbol = split(split(whole, " ").back(), "[").front();
+    std::string name = tidy_type(
+        symbol.starts_with("_ZN") || symbol.starts_with("_ZL") ? demangled(symbol) : symbol);
+    name.erase(0, name.starts_with("_INTERNAL_") ? name.find("::") + 2 : 0);
+    if (!name.empty() && !name.starts_with('$') && !name.starts_with("_Z") &&
+        whole.find("ref ") == std::string_view::npos) {
+      artifact.variables.push_back(
+          {{.name = name, .size = size_of_parameter(whole)}, symbol, is_global});
+    }
+  }
+}
 
 void read_signature(std::string_view ptx, Artifact& artifact) {
   const std::string opening = formatted(".entry {}(", artifact.symbol);

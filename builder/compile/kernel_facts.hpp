@@ -10,6 +10,15 @@ namespace opforge::internal {
 /// could tell them only from CUDA 12.4 on, and only where there is a GPU.
 void read_signature(std::string_view ptx, Artifact& artifact);
 
+/// The name whose lowered form `read_parameters` takes; see prelude/describe.cuh.
+std::string description_of(const std::string& address);
+
+/// Fills in the parameters' types, after `read_signature`. Their names are not known here.
+void read_parameters(const std::string& lowered_description, Artifact& artifact);
+
+/// Fills in every variable that the PTX has at namespace scope.
+void read_variables(std::string_view ptx, Artifact& artifact);
+
 /// Fills in the registers, stack and spills of `artifact.symbol` from what `ptxas -v` logged.
 void read_resources(std::string_view log, Artifact& artifact);
 

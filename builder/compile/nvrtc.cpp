@@ -122,21 +122,25 @@ class Program {
   Program& operator=(const Program&) = delete;
   ~Program() { nvrtc_.destroy(&handle_); }
 
-  /// Returns the lowered name of `entry`.
-  std::string compile(const std::string& entry, const Strings& options) {
+  void compile(const Strings& names, const Strings& options) {
     std::vector<const char*> arguments;
     for (const auto& option : options) {
       arguments.push_back(option.c_str());
     }
-    nvrtc_.check(nvrtc_.add_name(handle_, entry.c_str()));
+    for (const auto& name : names) {
+      nvrtc_.check(nvrtc_.add_name(handle_, name.c_str()));
+    }
     const auto result =
         nvrtc_.compile(handle_, static_cast<int>(arguments.size()), arguments.data());
     if (result == NVRTC_ERROR_COMPILATION || result == NVRTC_ERROR_INVALID_OPTION) {
       throw Error(ErrorCode::compile_failed, log());
     }
     nvrtc_.check(result);
+  }
+
+  [[nodiscard]] std::string lowered(const std::string& name) const {
     const char* symbol = nullptr;
-    nvrtc_.check(nvrtc_.lowered_name(handle_, entry.c_str(), &symbol));
+    nvrtc_.check(nvrtc_.lowered_name(handle_, name.c_str(), &symbol));
     return symbol;
   }
 
@@ -195,7 +199,8 @@ NvrtcAbilities NvrtcAbilities::decode(std::string_view text) {
 }
 
 Strings NvrtcJob::encode() const {
-  Strings fields = {library.native(), target.name(), source, entry, pack_fields(options)};
+  Strings fields = {library.native(),     target.name(),           source, entry,
+                    pack_fields(options), is_described ? "1" : "0"};
   for (const auto& [name, text] : headers) {
     fields.push_back(name);
     fields.push_back(text);
@@ -208,8 +213,9 @@ NvrtcJob NvrtcJob::decode(const Strings& fields) {
                .target = Target::from_name(fields.at(1)).value_or(Target{}),
                .source = fields.at(2),
                .entry = fields.at(3),
-               .options = unpack_fields(fields.at(4)).value_or(Strings{})};
-  for (std::size_t at = 5; at < fields.size(); at += 2) {
+               .options = unpack_fields(fields.at(4)).value_or(Strings{}),
+               .is_described = fields.at(5) == "1"};
+  for (std::size_t at = 6; at < fields.size(); at += 2) {
     job.headers.emplace(fields[at], fields.at(at + 1));
   }
   return job;
@@ -228,12 +234,18 @@ NvrtcAbilities ask_nvrtc(const Path& library) {
 Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   const Nvrtc nvrtc = loaded(job.library);
   Program program(nvrtc, job);
-  Artifact artifact{.target = job.target,
-                    .symbol = program.compile(job.entry, options_for(job, nvrtc.version)),
-                    .nvrtc_version = nvrtc.version};
+  program.compile(
+      job.is_described ? Strings{job.entry, description_of(job.entry)} : Strings{job.entry},
+      options_for(job, nvrtc.version));
+  Artifact artifact{
+      .target = job.target, .symbol = program.lowered(job.entry), .nvrtc_version = nvrtc.version};
   const std::string ptx = program.ptx();
   read_signature(ptx, artifact);
   read_resources(program.log(), artifact);
+  if (job.is_described) {
+    read_parameters(program.lowered(description_of(job.entry)), artifact);
+    read_variables(ptx, artifact);
+  }
   if (log != nullptr) {
     *log = program.log();
   }

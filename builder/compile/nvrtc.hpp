@@ -32,6 +32,8 @@ struct NvrtcJob {
   std::string entry;
   Strings options;
   std::map<std::string, std::string> headers;
+  /// It is a user's, and has prelude/describe.cuh. `entry` is then the kernel's address.
+  bool is_described = false;
 
   [[nodiscard]] Strings encode() const;
   static NvrtcJob decode(const Strings& fields);

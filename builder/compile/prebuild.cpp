@@ -5,6 +5,8 @@
 #include <mutex>
 #include <set>
 
+#include "builder/compile/outlines.hpp"
+#include "builder/generate/kernel_name.hpp"
 #include "builder/probe/arch_list.hpp"
 #include "builder/probe/driver.hpp"
 #include "builder/probe/host.hpp"
@@ -16,10 +18,59 @@
 namespace opforge::internal {
 namespace {
 
-using Ops = std::vector<std::shared_ptr<const OpSource>>;
+struct OpToBuild {
+  std::shared_ptr<const OpSource> source;
+  std::vector<Variant> variants;
+  /// Of a file.
+  std::optional<Outline> outline;
+};
+using Ops = std::vector<OpToBuild>;
+
+/// Gives each op those of the named kernels that it has.
+void choose_kernels(Ops& ops, const Strings& kernels) {
+  for (OpToBuild& op : ops) {
+    if (!op.source->is_builtin()) {
+      op.variants.clear();
+    }
+  }
+  for (const auto& kernel : kernels) {
+    Strings refusals;
+    std::size_t asked = 0;
+    for (OpToBuild& op : ops) {
+      try {
+        if (!op.source->is_builtin()) {
+          ++asked;
+          op.variants.push_back(choose_variant(*op.source, op.outline, kernel));
+        }
+      } catch (const Error& error) {
+        refusals.emplace_back(error.what());
+      }
+    }
+    if (refusals.size() == asked) {
+      throw Error(ErrorCode::invalid_argument, join(refusals, "\n"));
+    }
+  }
+}
+
+OpToBuild open_op(Resolver& resolver, std::shared_ptr<const OpSource> source, bool all_kernels) {
+  OpToBuild op{.source = std::move(source)};
+  op.variants = op.source->variants();
+  if (!op.source->has_manifest()) {
+    op.outline = outline_of(resolver, *op.source, OutlineDepth::instances);
+    op.variants = variants_in(*op.source, *op.outline);
+    if (const Strings idle = idle_templates(*op.outline); all_kernels && !idle.empty()) {
+      op.variants.push_back(templates_variant());
+      warn_once(op.source->identity().hex(),
+                formatted("{} has no instance of {}, so that is only parsed. To build one, name it "
+                          "with --kernel.",
+                          op.source->name(), join(idle, ", ")));
+    }
+  }
+  return op;
+}
 
 /// The ops that have something to compile.
-Ops open_ops(const Catalog& catalog, const PrebuildOptions& options) {
+Ops open_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options) {
   Strings names = options.ops;
   for (const BuiltinOp& op : catalog.ops) {
     if (options.all && environment_flag(op.build_variable, true)) {
@@ -33,14 +84,18 @@ Ops open_ops(const Catalog& catalog, const PrebuildOptions& options) {
   }
   const auto is_builtin = [&](const std::string& name) { return catalog.contains(name); };
   if (std::ranges::all_of(names, is_builtin) &&
-      !(options.defines.empty() && options.include_folders.empty())) {
-    fail(ErrorCode::invalid_argument, "-I and -D apply to ops given by path, and none is given");
+      !(options.source.empty() && options.kernels.empty())) {
+    fail(ErrorCode::invalid_argument,
+         "-I, -D, --option and --kernel apply to ops given by path, and none is given");
   }
   Ops ops;
   for (const auto& name : names) {
     if (!catalog.runs_on_host(name)) {
-      ops.push_back(catalog.open(name, options.include_folders, options.defines));
+      ops.push_back(open_op(resolver, catalog.open(name, options.source), options.kernels.empty()));
     }
+  }
+  if (!options.kernels.empty()) {
+    choose_kernels(ops, options.kernels);
   }
   return ops;
 }
@@ -62,7 +117,11 @@ class Prebuild {
   Prebuild(Resolver& resolver, const PrebuildOptions& options)
       : resolver_(resolver), options_(options) {}
 
-  void plan(const OpSource& op, const Target& listed, Compiler& compiler) {
+  void plan(const OpToBuild& wanted, const Target& listed, Compiler& compiler) {
+    const OpSource& op = *wanted.source;
+    if (wanted.outline) {
+      blobs_.insert(bundled_outline(op, *wanted.outline));
+    }
     const Target target = op.preferred(listed);
     if (const auto obstacle = op.obstacle(target)) {
       // `Hopper` and `native` imply portable PTX, which an op that requires wgmma cannot have.
@@ -72,7 +131,7 @@ class Prebuild {
       return;
     }
     std::vector<Request> requests;
-    for (const Variant& variant : op.variants()) {
+    for (const Variant& variant : wanted.variants) {
       Request request = op.request(variant, target);
       if (planned_.insert(request.key()).second) {
         requests.push_back(std::move(request));
@@ -110,7 +169,7 @@ class Prebuild {
       try {
         record(request, resolver_.from_nvrtc(request, nvrtc, compiler));
       } catch (const Error& error) {
-        record(error);
+        record(request, error);
       }
     });
   }
@@ -141,19 +200,28 @@ class Prebuild {
     if (options_.output) {
       blobs_.emplace(request.key(), std::move(blob));
     }
-    ++done_;
-    report_progress();
+    finish_job(request, &resolved.artifact, nullptr);
   }
 
   /// One mistake fails every variant for every target, so a log is kept only once.
-  void record(const Error& error) {
+  void record(const Request& request, const Error& error) {
     const std::string_view message = error.what();
     const auto line_end = message.find('\n');
     const std::scoped_lock lock(mutex_);
-    ++result_.failed;
-    if (logs_.emplace(line_end == std::string_view::npos ? message : message.substr(line_end))
-            .second) {
-      result_.errors.emplace_back(message);
+    // A file may well have a kernel for some targets only.
+    if (error.code() != ErrorCode::unsupported || !options_.kernels.empty()) {
+      ++result_.failed;
+      if (logs_.emplace(line_end == std::string_view::npos ? message : message.substr(line_end))
+              .second) {
+        result_.errors.emplace_back(message);
+      }
+    }
+    finish_job(request, nullptr, &error);
+  }
+
+  void finish_job(const Request& request, const Artifact* artifact, const Error* error) {
+    if (options_.on_result) {
+      options_.on_result(request, artifact, error);
     }
     ++done_;
     report_progress();
@@ -196,7 +264,7 @@ class Prebuild {
 
 PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
                         const PrebuildOptions& options) {
-  const Ops ops = open_ops(catalog, options);
+  const Ops ops = open_ops(resolver, catalog, options);
   const std::size_t threads = thread_count(options.jobs);
   // CPU ops are built already, so with no others there need be no target.
   const bool has_work = !ops.empty() || !trim(options.arch).empty();
@@ -209,7 +277,7 @@ PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
     Compiler compiler;
     for (const auto& op : ops) {
       for (const Target& target : selection.targets) {
-        build.plan(*op, target, compiler);
+        build.plan(op, target, compiler);
       }
     }
   }

@@ -19,14 +19,17 @@ struct PrebuildOptions {
   /// Names of built-in ops, and paths of users' ops.
   Strings ops;
   std::string arch;
-  Paths include_folders;
-  Strings defines;
+  SourceOptions source;
+  /// Of users' ops, the kernels to build. If empty, those that each declares or instantiates.
+  Strings kernels;
   /// 0 means MAX_JOBS, else every CPU.
   int jobs = 0;
   /// The bundle to write. It is written only if the whole prebuild succeeds.
   std::optional<Path> output;
   /// Called before the first variant and after each, by one thread at a time.
   std::function<void(std::size_t done, std::size_t total)> on_progress;
+  /// Called likewise for each variant that was not in a bundle, with its artifact or its error.
+  std::function<void(const Request&, const Artifact*, const Error*)> on_result;
 };
 
 struct PrebuildResult {

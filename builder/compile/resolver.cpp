@@ -156,7 +156,7 @@ std::optional<Resolved> Resolver::from_bundles(const Request& request,
 
 std::optional<Resolved> Resolver::from_cache(const Request& request, const NvrtcInstall& nvrtc) {
   const Stopwatch watch;
-  const auto entry = cache_.find(cache_key(request, toolchains_.complete(nvrtc, *request.headers)));
+  const auto entry = cache_.find(cache_key(request, toolchains_.complete(nvrtc, request)));
   log_debug("cache {} for {} in {:.2f} ms", entry ? "hit" : "miss", request.description(),
             watch.milliseconds());
   if (!entry) {
@@ -168,7 +168,7 @@ std::optional<Resolved> Resolver::from_cache(const Request& request, const Nvrtc
 Resolved Resolver::from_nvrtc(const Request& request, const NvrtcInstall& nvrtc,
                               Compiler& compiler) {
   const Stopwatch watch;
-  const Toolchain toolchain = toolchains_.complete(nvrtc, *request.headers);
+  const Toolchain toolchain = toolchains_.complete(nvrtc, request);
   const auto entry = cache_.find_or_make(cache_key(request, toolchain), [&] {
     if (!settings_.jit) {
       throw Error(ErrorCode::jit_disabled, jit_disabled_message(request.description()));

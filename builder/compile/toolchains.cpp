@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "builder/generate/prelude.hpp"
 #include "support/elf.hpp"
 #include "support/error.hpp"
+#include "support/fields.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -38,6 +40,51 @@ std::string remedy(const Target& target, const std::optional<CudaVersion>& drive
   }
   return formatted("Install {}NVRTC {} ({}), or set OPFORGE_NVRTC to one.",
                    needs_12 ? "" : "a current ", major, nvrtc_install_command(major));
+}
+
+/// A hash of the files' paths, sizes and times.
+std::string appearance_of(const Paths& files) {
+  Strings fields;
+  for (const Path& file : files) {
+    const FileStatus status = status_of(file).value_or(FileStatus{});
+    fields.push_back(formatted("{} {} {}.{}", file.native(), status.st_size, status.st_mtim.tv_sec,
+                               status.st_mtim.tv_nsec));
+  }
+  return Digest::of_fields(fields).hex();
+}
+
+/// The names by which a request may reach CUDA's headers.
+std::set<std::string> cuda_headers_of(const Request& request) {
+  const SourceSet& sources = *request.headers;
+  std::set<std::string> names = sources.external;
+  if (request.from_user()) {
+    std::erase_if(names, [&](const std::string& name) {
+      return stand_in_for(name) || (request.kind == SourceKind::file && !is_device_header(name));
+    });
+  }
+  // A stand-in or the inspector adds these. Their release is all that counts of any others.
+  const bool adds = request.needs_slice();
+  for (const auto& [sign, header] :
+       {std::pair{"half", "cuda_fp16.h"}, {"bfloat16", "cuda_bf16.h"}}) {
+    if (adds && sources.mentions(sign)) {
+      names.insert(header);
+    }
+  }
+  if (sources.external.contains("cub/cub.cuh") || (adds && sources.mentions("cub::"))) {
+    names.insert("cub/version.cuh");
+  }
+  return names;
+}
+
+std::string preparation_identity() {
+  static const std::string prelude = [] {
+    Strings texts = {OPFORGE_VERSION};
+    for (const EmbeddedFile& file : prelude_files()) {
+      texts.emplace_back(file.text);
+    }
+    return Digest::of_fields(texts).hex();
+  }();
+  return prelude + inspector_identity().value_or("");
 }
 
 }  // namespace
@@ -77,20 +124,53 @@ std::string Toolchains::explain(const Target& target, const std::optional<CudaVe
                         : formatted("{}. {}", join(causes, "; "), remedy(target, driver));
 }
 
-Toolchain Toolchains::complete(const NvrtcInstall& nvrtc, const SourceSet& sources) {
-  if (sources.external.empty()) {
-    return {.nvrtc = nvrtc};
+Toolchain Toolchains::complete(const NvrtcInstall& nvrtc, const Request& request) {
+  Toolchain toolchain{.nvrtc = nvrtc};
+  if (!request.headers->external.empty()) {
+    const std::set<std::string> names = cuda_headers_of(request);
+    Strings wanted(names.begin(), names.end());
+    wanted.push_back(nvrtc.file.path.native());
+    toolchain = toolchains_.get(Digest::of_fields(wanted), [&] {
+      toolchain.headers = find_cuda_headers(nvrtc.file.path, nvrtc.abilities.version);
+      if (toolchain.headers) {
+        toolchain.headers_digest =
+            Digest::of_fields({hash_headers(names, toolchain.headers->folders).hex(),
+                               toolchain.headers->version.text()});
+      }
+      return toolchain;
+    });
   }
-  Strings wanted(sources.external.begin(), sources.external.end());
-  wanted.push_back(nvrtc.file.path.native());
-  return toolchains_.get(Digest::of_fields(wanted), [&] {
-    Toolchain toolchain{.nvrtc = nvrtc,
-                        .headers = find_cuda_headers(nvrtc.file.path, nvrtc.abilities.version)};
-    if (toolchain.headers) {
-      toolchain.headers_digest = digest_of_headers(sources.external, toolchain.headers->folders);
+  if (request.from_user()) {
+    toolchain.preparation = preparation_identity();
+  }
+  return toolchain;
+}
+
+/// CUB reaches a thousand files. So the hash is cached, and holds while they look the same.
+Digest Toolchains::hash_headers(const std::set<std::string>& names, const Paths& folders) {
+  Paths named;
+  for (const Path& folder : folders) {
+    for (const auto& name : names) {
+      named.push_back(folder / name);
     }
-    return toolchain;
+  }
+  Paths read;
+  if (named.empty()) {
+    return digest_of_headers(names, folders, read);
+  }
+  const auto key = Digest::of_fields({"header hash 1", appearance_of(named)});
+  const auto entry = cache_.find_or_make(key, [&] {
+    const Digest digest = digest_of_headers(names, folders, read);
+    Strings fields = {digest.hex(), appearance_of(read)};
+    fields.insert(fields.end(), read.begin(), read.end());
+    return Blob{{.kind = probe_kind, .name = "headers", .provenance = folders.front().native()},
+                pack_fields(fields)};
   });
+  const Strings fields = unpack_fields(entry.payload).value_or(Strings{});
+  const auto digest = fields.size() < 2 ? std::nullopt : Digest::from_hex(fields[0]);
+  return digest && (entry.made || appearance_of({fields.begin() + 2, fields.end()}) == fields[1])
+             ? *digest
+             : digest_of_headers(names, folders, read);
 }
 
 NvrtcSearch Toolchains::search() {

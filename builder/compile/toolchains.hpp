@@ -41,10 +41,11 @@ class Toolchains {
                       Compiler& compiler);
 
   /// Pairs the NVRTC with CUDA headers, if the sources may include any.
-  Toolchain complete(const NvrtcInstall& nvrtc, const SourceSet& sources);
+  Toolchain complete(const NvrtcInstall& nvrtc, const Request& request);
 
  private:
   NvrtcSearch search();
+  Digest hash_headers(const std::set<std::string>& names, const Paths& folders);
   NvrtcCandidate examine(const LibraryFile& file, Compiler& compiler);
 
   std::optional<Path> choice_;

@@ -7,10 +7,12 @@
 namespace opforge::internal {
 namespace {
 
+/// The folder that the path is, or that its file is in.
 Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
   if (is_folder(path)) {
     if (!status_of(path / "op.toml")) {
-      fail(ErrorCode::invalid_op, "{} is not an op: it has no op.toml", path.native());
+      fail(ErrorCode::invalid_op, "{} is not an op: it has no op.toml. Name a .cu file in it.",
+           path.native());
     }
     return real_path(path);
   }
@@ -22,18 +24,13 @@ Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
     fail(ErrorCode::invalid_argument, "{} is neither a built-in op ({}) nor a path that exists",
          quote(path.native()), join(names, ", "));
   }
-  if (path.filename() != "op.toml") {
-    fail(ErrorCode::invalid_op, "{} is not an op. Name a folder that has an op.toml.",
-         path.native());
-  }
   return real_path(path.has_parent_path() ? path.parent_path() : ".");
 }
 
 }  // namespace
 
 std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
-                                              const Paths& include_folders,
-                                              const Strings& defines) const {
+                                              const SourceOptions& options) const {
   if (runs_on_host(name_or_path)) {
     fail(ErrorCode::invalid_argument, "{} runs on the CPU, and has no kernels to generate or load",
          name_or_path);
@@ -43,16 +40,51 @@ std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
         .tree = SourceTree(files), .home = Path("ops") / name_or_path, .include_folders = {"."}};
     return std::make_shared<const OpSource>(search, /*builtin=*/true);
   }
-  for (const Path& folder : include_folders) {
-    if (!is_folder(folder)) {
-      fail(ErrorCode::invalid_argument, "there is no include folder {}", quote(folder.native()));
+  const SourceOptions checked = options.checked();
+  const Path path = name_or_path;
+  IncludeSearch search{.home = folder_of_op(path, ops), .defines = checked.defines};
+  search.include_folders = {search.home};
+  search.include_folders.insert(search.include_folders.end(), checked.include_folders.begin(),
+                                checked.include_folders.end());
+  if (!is_folder(path) && path.filename() != "op.toml") {
+    search.without_frameworks = true;
+    return std::make_shared<const OpSource>(SourceKind::file, path.filename(), std::move(search),
+                                            checked.options);
+  }
+  if (!checked.options.empty()) {
+    fail(ErrorCode::invalid_argument, "{} takes its options from its op.toml", name_or_path);
+  }
+  return std::make_shared<const OpSource>(std::move(search), /*builtin=*/false);
+}
+
+std::shared_ptr<const OpSource> open_text(const std::string& name, std::string_view text,
+                                          const std::map<std::string, std::string>& headers,
+                                          const SourceOptions& options) {
+  const SourceOptions checked = options.checked();
+  Strings paths = {Path(name).lexically_normal()};
+  for (const auto& [header, content] : headers) {
+    paths.push_back(Path(header).lexically_normal());
+  }
+  std::set<std::string_view> taken;
+  for (const auto& path : paths) {
+    const auto is_control = [](unsigned char byte) { return byte < ' '; };
+    if (!Path(path).has_filename() || std::ranges::any_of(path, is_control) ||
+        !taken.insert(path).second) {
+      fail(ErrorCode::invalid_argument,
+           "{} cannot name a source or a header: each needs a file name of its own", quote(path));
     }
   }
-  IncludeSearch search{.home = folder_of_op(name_or_path, ops), .defines = defines};
-  search.include_folders = {search.home};
-  search.include_folders.insert(search.include_folders.end(), include_folders.begin(),
-                                include_folders.end());
-  return std::make_shared<const OpSource>(std::move(search), /*builtin=*/false);
+  std::vector<EmbeddedFile> files = {{paths.front(), text}};
+  for (const auto& [header, content] : headers) {
+    files.push_back({paths[files.size()], content});
+  }
+  IncludeSearch search{.tree = SourceTree(files, /*and_disk=*/true),
+                       .include_folders = {""},
+                       .defines = checked.defines};
+  search.include_folders.insert(search.include_folders.end(), checked.include_folders.begin(),
+                                checked.include_folders.end());
+  return std::make_shared<const OpSource>(SourceKind::text, paths.front(), std::move(search),
+                                          checked.options);
 }
 
 bool Catalog::contains(std::string_view name) const {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "builder/generate/op_source.hpp"
+#include "builder/generate/options.hpp"
 
 namespace opforge::internal {
 
@@ -27,13 +28,17 @@ struct Catalog {
   std::span<const BuiltinOp> ops;
   std::span<const EmbeddedFile> files;
 
-  /// Opens a built-in op by name, or a user's by the path of its folder or its op.toml. Include
-  /// folders and defines apply to users' ops alone, so a built-in op's variants stay a finite set.
+  /// Opens a built-in op by name, or a user's by the path of its file, its folder or its op.toml.
+  /// The options apply to users' ops alone, so that a built-in op's variants stay a finite set.
   [[nodiscard]] std::shared_ptr<const OpSource> open(const std::string& name_or_path,
-                                                     const Paths& include_folders = {},
-                                                     const Strings& defines = {}) const;
+                                                     const SourceOptions& options = {}) const;
   [[nodiscard]] bool contains(std::string_view name) const;
   [[nodiscard]] bool runs_on_host(std::string_view name) const;
 };
+
+/// Opens a string. `headers` has the text of each by the name that includes it.
+std::shared_ptr<const OpSource> open_text(const std::string& name, std::string_view text,
+                                          const std::map<std::string, std::string>& headers,
+                                          const SourceOptions& options);
 
 }  // namespace opforge::internal

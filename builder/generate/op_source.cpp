@@ -4,6 +4,7 @@
 
 #include "builder/generate/options.hpp"
 #include "support/error.hpp"
+#include "support/fields.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -39,23 +40,19 @@ std::string generated_source(const Request& request) {
   for (const FeatureInfo& info : all_features) {
     source += formatted("#define {} {:d}\n", info.macro, features.contains(info.feature));
   }
-  return source +
-         formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype(&{});\n",
-                   request.headers->root, entry_file_name, request.entry);
+  return source + formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype({});\n",
+                            request.headers->root, entry_file_name, request.address());
 }
 
 }  // namespace
 
 OpSource::OpSource(IncludeSearch search, bool builtin)
     : manifest_path_(search.home / "op.toml"),
-      builtin_(builtin),
+      kind_(builtin ? SourceKind::builtin : SourceKind::folder),
       manifest_(parse_manifest(search.tree.read(manifest_path_, largest_manifest), manifest_path_)),
       options_(manifest_.options) {
   search.defines.insert(search.defines.begin(), manifest_.defines.begin(), manifest_.defines.end());
-  search.defines = canonical_defines(search.defines);
-  for (const auto& define : search.defines) {
-    options_.push_back("-D" + define);
-  }
+  add_defines(search);
   std::map<std::string, std::shared_ptr<const SourceSet>> by_file;
   for (const KernelSpec& spec : manifest_.kernels) {
     auto& sources = by_file[spec.source];
@@ -69,6 +66,29 @@ OpSource::OpSource(IncludeSearch search, bool builtin)
     add_variants(spec, sources_.size(), variants_);
     sources_.push_back(sources);
   }
+}
+
+OpSource::OpSource(SourceKind kind, const Path& root, IncludeSearch search, const Strings& options)
+    : manifest_path_(search.home / root), kind_(kind), options_(options) {
+  // The name goes into a comment of the generated source.
+  manifest_.name = (kind == SourceKind::file ? root.stem() : root).native().substr(0, 255);
+  std::ranges::replace_if(manifest_.name, [](unsigned char byte) { return byte < ' '; }, '_');
+  add_defines(search);
+  sources_.push_back(std::make_shared<const SourceSet>(collect_sources(root, search)));
+  arch_specific_ = std::ranges::any_of(
+      split("wgmma. tcgen05. setmaxnreg. __CUDA_ARCH_FEAT_ __CUDA_ARCH_SPECIFIC__", " "),
+      [&](const std::string& sign) { return mentions(sign); });
+}
+
+void OpSource::add_defines(IncludeSearch& search) {
+  search.defines = canonical_defines(search.defines);
+  for (const auto& define : search.defines) {
+    options_.push_back("-D" + define);
+  }
+}
+
+bool OpSource::mentions(std::string_view text) const {
+  return std::ranges::any_of(sources_, [&](const auto& set) { return set->mentions(text); });
 }
 
 const Variant& OpSource::variant(std::string_view name) const {
@@ -106,7 +126,10 @@ std::optional<std::string> OpSource::obstacle(const Target& target) const {
 
 Target OpSource::preferred(const Target& listed) const {
   const Target specific{.sm = listed.sm, .scope = Target::Scope::arch};
-  return !listed.is_ptx() && code_path(specific) != code_path(listed) ? specific : listed;
+  const bool differs = code_path(specific) != code_path(listed) ||
+                       (arch_specific_ && listed.scope == Target::Scope::portable &&
+                        Target::from_name(specific.name()));
+  return !listed.is_ptx() && differs ? specific : listed;
 }
 
 TargetChoices OpSource::choices(int sm) const {
@@ -116,7 +139,10 @@ TargetChoices OpSource::choices(int sm) const {
   TargetChoices choices;
   for (const Target& target : runnable) {
     if (!obstacle(target)) {
-      const bool as_good = !target.is_ptx() && code_path(target) == code_path(first);
+      // With no manifest, nothing says which targets give the same code.
+      const bool as_good = has_manifest()
+                               ? !target.is_ptx() && code_path(target) == code_path(first)
+                               : target == first;
       (as_good ? choices.best : choices.fallback).push_back(target);
     }
   }
@@ -124,23 +150,35 @@ TargetChoices OpSource::choices(int sm) const {
 }
 
 Request OpSource::request(const Variant& variant, const Target& target) const {
-  Request request{.op = name(),
-                  .variant = variant.name,
-                  .target = target,
-                  .entry = variant.entry,
-                  .options = options_,
-                  .headers = sources_[variant.kernel],
-                  .entry_origin = formatted("{}({})", manifest_path_.native(),
-                                            manifest_.kernels[variant.kernel].entry_line),
-                  .from_user = !builtin_};
+  Request request{
+      .op = name(),
+      .variant = variant.name,
+      .target = target,
+      .entry = variant.entry,
+      .overload = variant.overload,
+      .options = options_,
+      .headers = sources_[variant.kernel],
+      .entry_origin = formatted("{}({})", manifest_path_.native(),
+                                has_manifest() ? manifest_.kernels[variant.kernel].entry_line : 0),
+      .kind = kind_};
   request.source = generated_source(request);
   return request;
 }
 
-Digest OpSource::identity(const Variant& variant) const {
-  return Digest::of_fields({request(variant, {}).key().hex(),
-                            join(feature_names(manifest_.required), " "),
-                            join(feature_names(manifest_.used), " ")});
+Digest OpSource::identity() const {
+  Strings fields = {"op 1",
+                    name(),
+                    pack_fields(options_),
+                    join(feature_names(manifest_.required), " "),
+                    join(feature_names(manifest_.used), " "),
+                    kind_ == SourceKind::file ? "file" : ""};
+  for (const auto& sources : sources_) {
+    fields.push_back(sources->root + sources->digest.hex());
+  }
+  for (const Variant& variant : variants_) {
+    fields.push_back(pack_fields({variant.name, variant.entry}));
+  }
+  return Digest::of_fields(fields);
 }
 
 Features OpSource::code_path(const Target& target) const {

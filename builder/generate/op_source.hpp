@@ -11,12 +11,14 @@
 
 namespace opforge::internal {
 
-/// One choice on each of a kernel's axes.
+/// One choice on each of a kernel's axes, or of its template arguments.
 struct Variant {
   /// `step<bf16>`, or the kernel's name alone where it has no axes.
   std::string name;
   std::string entry;
   std::size_t kernel = 0;
+  /// As in a Request.
+  std::string overload{};
 };
 
 /// What a GPU can run an op as. Each list has its best target first.
@@ -32,9 +34,19 @@ class OpSource {
  public:
   /// Reads `search.home / "op.toml"`. The search's defines override the manifest's.
   OpSource(IncludeSearch search, bool builtin);
+  /// A file or a string. It has no manifest, so it lists no variants: see `choose_variant`.
+  OpSource(SourceKind kind, const Path& root, IncludeSearch search, const Strings& options);
 
   [[nodiscard]] const std::string& name() const { return manifest_.name; }
-  [[nodiscard]] bool is_builtin() const { return builtin_; }
+  [[nodiscard]] SourceKind kind() const { return kind_; }
+  [[nodiscard]] bool is_builtin() const { return kind_ == SourceKind::builtin; }
+  [[nodiscard]] bool has_manifest() const { return !variants_.empty(); }
+  /// Of a file or a string, all there are.
+  [[nodiscard]] const SourceSet& sources() const { return *sources_.front(); }
+  /// NVRTC's, defines among them.
+  [[nodiscard]] const Strings& options() const { return options_; }
+  /// Whether any of its files has this text.
+  [[nodiscard]] bool mentions(std::string_view text) const;
   /// Every variant. The first is the op's representative.
   [[nodiscard]] const std::vector<Variant>& variants() const { return variants_; }
   /// Spaces in `name` do not matter. Throws if there is no such variant.
@@ -47,15 +59,20 @@ class OpSource {
   [[nodiscard]] TargetChoices choices(int sm) const;
 
   [[nodiscard]] Request request(const Variant& variant, const Target& target) const;
-  /// Equal for two variants only if they give the same code on every GPU.
-  [[nodiscard]] Digest identity(const Variant& variant) const;
+  /// Equal for two ops only if they give the same code on every GPU. Bundles hold outlines by it.
+  [[nodiscard]] Digest identity() const;
 
  private:
   /// Those of the target's features that decide which code the op compiles to.
   [[nodiscard]] Features code_path(const Target& target) const;
 
+  void add_defines(IncludeSearch& search);
+
+  /// Or else that of the file, or the name of the string.
   Path manifest_path_;
-  bool builtin_;
+  SourceKind kind_;
+  /// It has no manifest, and seems to use what only an `a` target has.
+  bool arch_specific_ = false;
   Manifest manifest_;
   Strings options_;
   /// By kernel.

@@ -39,7 +39,53 @@ bool is_plain_value(std::string_view value) {
   });
 }
 
+/// Empty for one that asks for what opforge does anyway.
+std::string long_form(std::string_view option) {
+  static const std::map<std::string_view, std::string_view> others = {
+      {"-G", "--device-debug"},
+      {"-lineinfo", "--generate-line-info"},
+      {"-default-device", "--device-as-default-execution-space"},
+      {"-O2", ""},
+      {"-O3", ""},
+      {"--expt-relaxed-constexpr", ""},
+      {"--expt-extended-lambda", ""},
+      {"--extended-lambda", ""}};
+  if (const auto found = others.find(option); found != others.end()) {
+    return std::string(found->second);
+  }
+  return formatted("{}{}", option.starts_with('-') && !option.starts_with("--") ? "-" : "", option);
+}
+
 }  // namespace
+
+SourceOptions SourceOptions::checked() const {
+  SourceOptions result{.include_folders = include_folders, .defines = defines};
+  for (const auto& given : options) {
+    const std::string option = long_form(trim(given));
+    const std::string value(trim(std::string_view(option).substr(std::min(
+        option.size(),
+        option.starts_with("--I") || option.starts_with("--D") ? 3 : option.find('=') + 1))));
+    if (option.starts_with("--I") || option.starts_with("--include-path=")) {
+      result.include_folders.emplace_back(value);
+    } else if (option.starts_with("--D") || option.starts_with("--define-macro=")) {
+      result.defines.push_back(value);
+    } else if (is_allowed_option(option)) {
+      result.options.push_back(option);
+    } else if (!option.empty()) {
+      fail(ErrorCode::invalid_argument,
+           "{} is not an option that a source may set; the target is the GPU's own. Those are: -I "
+           "-D {}",
+           quote(given), allowed_options_text());
+    }
+  }
+  for (Path& folder : result.include_folders) {
+    if (!is_folder(folder)) {
+      fail(ErrorCode::invalid_argument, "there is no include folder {}", quote(folder.native()));
+    }
+    folder = real_path(folder);
+  }
+  return result;
+}
 
 bool is_allowed_option(std::string_view option) {
   return std::ranges::any_of(allowed_options, [&](std::string_view allowed) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "support/file.hpp"
 #include "support/text.hpp"
 
 namespace opforge::internal {
@@ -10,6 +11,21 @@ namespace opforge::internal {
 /// Whether an op may pass this option to NVRTC. Those that read files or set the target are not
 /// allowed: a key could not account for them.
 bool is_allowed_option(std::string_view option);
+
+/// What a caller adds to a user's source.
+struct SourceOptions {
+  Paths include_folders;
+  Strings defines;
+  /// As NVRTC or nvcc take them, in their short forms too; -I and -D among them.
+  Strings options;
+
+  [[nodiscard]] bool empty() const {
+    return include_folders.empty() && defines.empty() && options.empty();
+  }
+  /// With only NVRTC's long forms left in `options`, and absolute folders. Throws for an option
+  /// that is not allowed, and for a folder that is not there.
+  [[nodiscard]] SourceOptions checked() const;
+};
 
 /// The allowed options, for an error message.
 std::string allowed_options_text();

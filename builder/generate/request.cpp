@@ -10,6 +10,10 @@ Digest Request::key() const {
                             pack_fields(options), headers->digest.hex()});
 }
 
+std::string Request::address() const {
+  return entry.starts_with("static_cast<") ? entry : "&" + entry;
+}
+
 std::string Request::description() const {
   return formatted("{} {} for {}", op, variant, target.name());
 }

@@ -9,6 +9,16 @@
 
 namespace opforge::internal {
 
+enum class SourceKind : std::uint8_t {
+  builtin,
+  /// A probe, which must reach NVRTC as it is.
+  trial,
+  /// The rest are users': an op.toml's, a string for NVRTC, and a file for nvcc.
+  folder,
+  text,
+  file,
+};
+
 /// All that the user decides about one compile. What its key covers holds no absolute path, and
 /// takes no NVRTC or CUDA header to work out, so a bare machine finds its bundle.
 struct Request {
@@ -19,14 +29,23 @@ struct Request {
   std::string source;
   /// The C++ name of the kernel.
   std::string entry;
+  /// Which of the kernels of that name, as the source's outline has it. `variant` ends in it.
+  std::string overload;
   /// NVRTC's options, defines among them.
   Strings options;
   std::shared_ptr<const SourceSet> headers;
 
   /// Where `entry` was written, as `path(line)`, for the compiler's messages. Not in the key.
   std::string entry_origin;
-  /// Whether a user wrote it, so that it may crash the compiler or never finish. Not in the key.
-  bool from_user = true;
+  /// Not in the key.
+  SourceKind kind = SourceKind::trial;
+
+  /// Whether a user wrote it, so that it may crash the compiler or never finish.
+  [[nodiscard]] bool from_user() const { return kind >= SourceKind::folder; }
+  /// Whether it compiles only once the inspector has cut it down to the one kernel.
+  [[nodiscard]] bool needs_slice() const { return kind == SourceKind::file || !overload.empty(); }
+  /// The kernel's address, in C++.
+  [[nodiscard]] std::string address() const;
 
   /// Users' bundles are found by this, so the same request must keep its key in every release.
   [[nodiscard]] Digest key() const;

@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "builder/generate/include_scanner.hpp"
+#include "builder/generate/prelude.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -16,6 +17,9 @@ class Collector {
 
   /// The name of the file that `spelling` leads to, which is then collected too.
   std::optional<std::string> reach(std::string_view spelling, const std::optional<Path>& beside) {
+    if (search_.without_frameworks && is_framework_header(spelling)) {
+      return std::nullopt;
+    }
     auto path = beside ? search_.tree.locate(*beside / spelling) : std::nullopt;
     for (const Path& folder : search_.include_folders) {
       if (!path) {
@@ -134,6 +138,11 @@ class Collector {
 
 }  // namespace
 
+bool SourceSet::mentions(std::string_view text) const {
+  return std::ranges::any_of(
+      files, [&](const auto& file) { return file.second.find(text) != std::string::npos; });
+}
+
 SourceSet collect_sources(const Path& root, const IncludeSearch& search) {
   Collector collector(search);
   const auto name = collector.reach(root.native(), search.home);
@@ -145,14 +154,18 @@ SourceSet collect_sources(const Path& root, const IncludeSearch& search) {
   return set;
 }
 
-Digest digest_of_headers(const std::set<std::string>& names, const Paths& folders) {
+Digest digest_of_headers(const std::set<std::string>& names, const Paths& folders, Paths& read) {
   const IncludeSearch search{.include_folders = folders};
   Collector collector(search);
   Strings fields;
   for (const auto& name : names) {
     fields.push_back(collector.reach(name, std::nullopt).value_or(""));
   }
-  fields.push_back(collector.finish().digest.hex());
+  const SourceSet headers = collector.finish();
+  for (const auto& [name, path] : headers.paths) {
+    read.push_back(path);
+  }
+  fields.push_back(headers.digest.hex());
   return Digest::of_fields(fields);
 }
 

@@ -25,6 +25,9 @@ struct SourceSet {
   Digest digest;
   /// Paths by name, to put back into the compiler's messages. No key depends on them.
   std::map<std::string, Path> paths;
+
+  /// Whether any file has this text, in a comment or not.
+  [[nodiscard]] bool mentions(std::string_view text) const;
 };
 
 struct IncludeSearch {
@@ -34,6 +37,8 @@ struct IncludeSearch {
   Paths include_folders;
   /// `NAME=VALUE` texts, since a computed `#include` may use one.
   Strings defines;
+  /// PyTorch's headers count as not found, wherever they are.
+  bool without_frameworks = false;
 };
 
 inline constexpr std::size_t most_source_files = 4096;
@@ -41,7 +46,7 @@ inline constexpr std::size_t most_source_bytes = std::size_t{64} << 20;
 
 SourceSet collect_sources(const Path& root, const IncludeSearch& search);
 
-/// A hash of every file in `folders` that including `names` can reach.
-Digest digest_of_headers(const std::set<std::string>& names, const Paths& folders);
+/// A hash of every file in `folders` that including `names` can reach. `read` gets their paths.
+Digest digest_of_headers(const std::set<std::string>& names, const Paths& folders, Paths& read);
 
 }  // namespace opforge::internal

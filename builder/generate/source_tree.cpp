@@ -36,7 +36,12 @@ std::string plain_text(std::string bytes, const Path& path) {
 std::optional<Path> SourceTree::locate(const Path& path) const {
   if (embedded_) {
     const Path normal = path.lexically_normal();
-    return find_embedded(*embedded_, normal) != nullptr ? std::optional(normal) : std::nullopt;
+    if (find_embedded(*embedded_, normal) != nullptr) {
+      return normal;
+    }
+    if (!and_disk_ || path.is_relative()) {
+      return std::nullopt;
+    }
   }
   const auto status = status_of(path);
   if (!status || S_ISDIR(status->st_mode)) {
@@ -51,7 +56,10 @@ std::optional<Path> SourceTree::locate(const Path& path) const {
 
 std::string SourceTree::read(const Path& path, std::uint64_t limit) const {
   if (const EmbeddedFile* file = embedded_ ? find_embedded(*embedded_, path) : nullptr) {
-    return std::string(file->text);
+    if (file->text.size() > limit) {
+      fail(ErrorCode::invalid_op, "{} is larger than {}", path.native(), format_size(limit));
+    }
+    return plain_text(std::string(file->text), path);
   }
   try {
     return plain_text(File::open(path, O_RDONLY).read_all(limit), path);

@@ -9,7 +9,7 @@
 
 namespace opforge::internal {
 
-/// A source file that is compiled into the library. Its path is relative to the repository.
+/// A source file in memory. Of one in the library, the path is relative to the repository.
 struct EmbeddedFile {
   std::string_view path;
   std::string_view text;
@@ -17,12 +17,14 @@ struct EmbeddedFile {
 
 inline constexpr std::uint64_t largest_source_file = std::uint64_t{16} << 20;
 
-/// Where an op's files come from: the disk or the library. All else treats the two alike.
+/// Where an op's files come from: the disk or memory. All else treats the two alike.
 class SourceTree {
  public:
   /// The disk.
   SourceTree() = default;
-  explicit SourceTree(std::span<const EmbeddedFile> files) : embedded_(files) {}
+  /// These files alone; or these, and the disk for absolute paths.
+  explicit SourceTree(std::span<const EmbeddedFile> files, bool and_disk = false)
+      : embedded_(files), and_disk_(and_disk) {}
 
   /// One spelling for every path that reaches the same name in the same folder. Nothing if there is
   /// no such file.
@@ -33,6 +35,7 @@ class SourceTree {
 
  private:
   std::optional<std::span<const EmbeddedFile>> embedded_;
+  bool and_disk_ = false;
 };
 
 }  // namespace opforge::internal

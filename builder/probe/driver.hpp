@@ -36,6 +36,10 @@ namespace opforge::internal {
   X(kernel_function, cuKernelGetFunction)                 \
   X(set_kernel_attribute, cuKernelSetAttribute)           \
   X(launch, cuLaunchKernel)                               \
+  X(launch_with_attributes, cuLaunchKernelEx)             \
+  X(library_variable, cuLibraryGetGlobal)                 \
+  X(copy, cuMemcpy)                                       \
+  X(queue_copy, cuMemcpyDtoDAsync)                        \
   X(allocate, cuMemAlloc)                                 \
   X(free, cuMemFree)                                      \
   X(copy_to_device, cuMemcpyHtoD)                         \

@@ -10,15 +10,24 @@
 
 namespace opforge::internal {
 
+ChildProcess& Helper::process() {
+  if (!process_) {
+    process_.emplace(installation_folder() / program_);
+  }
+  return *process_;
+}
+
+void Helper::tell(const std::string& command, Strings arguments) {
+  arguments.insert(arguments.begin(), {OPFORGE_VERSION, command});
+  process().tell(arguments);
+}
+
 Strings Helper::ask(const std::string& command, Strings arguments,
                     std::chrono::milliseconds limit) {
   arguments.insert(arguments.begin(), {OPFORGE_VERSION, command});
   Strings answer;
   try {
-    if (!process_) {
-      process_.emplace(installation_folder() / "opforge-helper");
-    }
-    answer = process_->ask(arguments, limit);
+    answer = process().ask(arguments, limit);
   } catch (const Error&) {
     process_.reset();
     throw;

@@ -14,10 +14,17 @@ namespace opforge::internal {
 /// kernel ends the program with that thread.
 class Helper {
  public:
+  explicit Helper(const char* program = "opforge-helper") : program_(program) {}
+
+  /// Sends a question whose answer is of no interest, and does not wait. The next `ask` does.
+  void tell(const std::string& command, Strings arguments);
   /// An error that the helper throws is thrown here, with its code.
   Strings ask(const std::string& command, Strings arguments, std::chrono::milliseconds limit);
 
  private:
+  ChildProcess& process();
+
+  const char* program_;
   std::optional<ChildProcess> process_;
 };
 

@@ -1,9 +1,11 @@
 #include "builder/runtime/lazy_kernel.hpp"
 
 #include <cstring>
+#include <forward_list>
 
+#include "builder/runtime/conversion.hpp"
 #include "builder/runtime/placement.hpp"
-#include "support/format.hpp"
+#include "support/error.hpp"
 #include "support/log.hpp"
 
 namespace opforge::internal {
@@ -21,16 +23,42 @@ Memo<std::pair<std::string, int>, SharedKernel>& resident_kernels() {
 }  // namespace
 
 void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {
+  int device = 0;
+  try {
+    device = place(config, arguments, {});
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument || config.device != infer_device) {
+      throw;
+    }
+    // Only a loaded kernel knows its parameters' names.
+    device = place(config, arguments, on(current_device().value_or(0)).artifact().parameters);
+  }
+  on(device).launch_erased(config, arguments);
+}
+
+int LazyKernel::place(const Launch& config, detail::Arguments arguments,
+                      const Slots& parameters) const {
   Placement placement(config.device);
-  // With one GPU there is nothing to find out, and each look-up would slow the launch.
-  for (std::size_t index = 0; device_count() > 1 && index < arguments.count; ++index) {
-    if (arguments.types[index].is_pointer) {
-      const void* pointer = nullptr;
-      std::memcpy(static_cast<void*>(&pointer), arguments.values[index], sizeof pointer);
-      placement.add(pointer, {"argument ", index + 1, ""});
+  std::forward_list<std::string> names;
+  for (std::size_t index = 0; arguments.types != nullptr && index < arguments.count; ++index) {
+    const auto& type = arguments.types[index];
+    if (!type.is_pointer && !type.may_be_address) {
+      continue;
+    }
+    const char* pointer = nullptr;
+    std::memcpy(static_cast<void*>(&pointer), arguments.values[index], sizeof pointer);
+    const PointerName name =
+        parameters.empty()
+            ? PointerName{"argument ", index + 1, ""}
+            : PointerName{names.emplace_front(parameter_text(parameters, index)).c_str()};
+    // A pointer may be the end of its array.
+    if (!placement.add(pointer, name) && type.is_pointer && !placement.add(pointer - 1, name)) {
+      fail(ErrorCode::invalid_argument,
+           "cannot launch {} {}: {} points to the CPU's memory, and must point to a GPU's",
+           op_->name(), variant_.name, name.text());
     }
   }
-  on(placement.device(config.stream)).launch_erased(config, arguments);
+  return placement.device(config.stream);
 }
 
 const LoadedKernel& LazyKernel::load(int device) {
@@ -48,7 +76,11 @@ const LoadedKernel& LazyKernel::load(int device) {
   const std::pair identity(resolved.artifact.request_key + resolved.artifact.nvrtc_identity,
                            device);
   const auto load_it = [&] {
-    return std::make_shared<const LoadedKernel>(std::move(resolved.artifact), name, device);
+    auto kernel = std::make_shared<LoadedKernel>(std::move(resolved.artifact), name, device);
+    if (!kernel->artifact().variables.empty()) {
+      variables_->attach(kernel);
+    }
+    return kernel;
   };
   loaded_.push_back(op_->is_builtin() ? resident_kernels().get(identity, load_it) : load_it());
   by_device_[device].store(loaded_.back().get(), std::memory_order_release);

@@ -8,17 +8,21 @@
 
 #include "builder/compile/resolver.hpp"
 #include "builder/runtime/device_scope.hpp"
-#include "builder/runtime/loaded_kernel.hpp"
+#include "builder/runtime/variables.hpp"
 
 namespace opforge::internal {
 
 /// One variant for any device: resolved and loaded for each on first use. Threads may share it.
 class LazyKernel {
  public:
-  /// `variant` is one of `op`'s own.
   LazyKernel(std::shared_ptr<Resolver> resolver, std::shared_ptr<const OpSource> op,
-             const Variant& variant)
-      : resolver_(std::move(resolver)), op_(std::move(op)), variant_(variant) {}
+             Variant variant, std::shared_ptr<Variables> variables)
+      : resolver_(std::move(resolver)),
+        op_(std::move(op)),
+        variant_(std::move(variant)),
+        variables_(std::move(variables)) {}
+
+  [[nodiscard]] const std::string& name() const { return variant_.name; }
 
   /// After the first call for a device, this is one atomic load. `device` must be a valid ordinal.
   const LoadedKernel& on(int device) {
@@ -31,10 +35,14 @@ class LazyKernel {
 
  private:
   const LoadedKernel& load(int device);
+  /// `parameters` names the arguments in an error; it may be empty.
+  [[nodiscard]] int place(const Launch& config, detail::Arguments arguments,
+                          const Slots& parameters) const;
 
   std::shared_ptr<Resolver> resolver_;
   std::shared_ptr<const OpSource> op_;
-  const Variant& variant_;
+  Variant variant_;
+  std::shared_ptr<Variables> variables_;
   std::array<std::atomic<const LoadedKernel*>, most_devices> by_device_{};
   std::mutex loading_;
   std::vector<std::shared_ptr<const LoadedKernel>> loaded_;

@@ -1,8 +1,12 @@
 #include "builder/runtime/loaded_kernel.hpp"
 
+#include <alloca.h>
+
+#include <array>
 #include <limits>
 #include <utility>
 
+#include "builder/runtime/conversion.hpp"
 #include "builder/runtime/device_scope.hpp"
 #include "support/error.hpp"
 
@@ -11,6 +15,12 @@ namespace {
 
 constexpr std::int64_t largest_extent = std::numeric_limits<int>::max();
 constexpr int largest_block = 1024;
+constexpr int first_sm_with_clusters = 90;
+constexpr int largest_portable_cluster = 8;
+
+bool is_several(const Dim3& extent) {
+  return extent.x > 1 || extent.y > 1 || extent.z > 1;
+}
 
 bool in_range(const Dim3& extent) {
   const auto fits = [](std::int64_t value) { return value >= 1 && value <= largest_extent; };
@@ -41,38 +51,44 @@ LoadedKernel::LoadedKernel(Artifact artifact, std::string name, int device)
   driver_.check(driver_.kernel_function(&function, kernel_), action);
 }
 
-void LoadedKernel::launch_erased(const Launch& config, detail::Arguments arguments) const {
-  check_arguments(arguments);
-  if (!in_range(config.grid) || !in_range(config.block)) [[unlikely]] {
-    refuse(config, formatted("each extent must be from 1 to {}", largest_extent));
-  }
+CUfunction LoadedKernel::function() const {
   const DeviceScope scope(device_);
-  if (config.shared_bytes > allowed_shared_bytes_.load(std::memory_order_acquire)) [[unlikely]] {
-    allow_shared_bytes(config.shared_bytes);
-  }
-  const auto& [grid, block, shared_bytes, stream, device] = config;
-  const CUresult result = driver_.launch(reinterpret_cast<CUfunction>(kernel_), grid.x, grid.y,
-                                         grid.z, block.x, block.y, block.z, shared_bytes, stream,
-                                         const_cast<void**>(arguments.values), nullptr);
-  if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
-      [[unlikely]] {
-    refuse(config, formatted("{}. The kernel takes blocks of up to {} threads, as far as its {} "
-                             "registers a thread allow, and a grid's y and z go up to 65535",
-                             driver_.describe(result),
-                             artifact_.max_threads > 0 ? artifact_.max_threads : largest_block,
-                             artifact_.registers));
-  }
-  if (result != CUDA_SUCCESS) [[unlikely]] {
-    driver_.check(result, "launch " + name_);
+  CUfunction found = nullptr;
+  driver_.check(driver_.kernel_function(&found, kernel_), "get the handle of " + name_);
+  return found;
+}
+
+CUdeviceptr LoadedKernel::address_of(const DeviceVariable& variable) const {
+  CUdeviceptr address = 0;
+  driver_.check(
+      driver_.library_variable(&address, nullptr, library_.get(), variable.symbol.c_str()),
+      formatted("find the variable '{}' of {}", variable.slot.name, name_));
+  return address;
+}
+
+void LoadedKernel::launch_erased(const Launch& config, detail::Arguments arguments) const {
+  check_count(arguments.count);
+  if (arguments.types == nullptr) {
+    queue(config, arguments.values);
+  } else if (artifact_.parameters.empty()) {
+    check_sizes(arguments);
+    queue(config, arguments.values);
+  } else {
+    convert_and_queue(config, arguments);
   }
 }
 
-void LoadedKernel::check_arguments(detail::Arguments arguments) const {
-  const auto& sizes = artifact_.parameter_sizes;
-  if (arguments.count != sizes.size()) [[unlikely]] {
-    fail(ErrorCode::invalid_argument, "cannot launch {}: it takes {} arguments, and was given {}",
-         name_, sizes.size(), arguments.count);
+void LoadedKernel::check_count(std::size_t count) const {
+  const Slots& parameters = artifact_.parameters;
+  if (count != artifact_.parameter_sizes.size()) [[unlikely]] {
+    fail(ErrorCode::invalid_argument, "cannot launch {}: it takes {} arguments{}, and was given {}",
+         name_, artifact_.parameter_sizes.size(),
+         parameters.empty() ? "" : " " + parameters_text(parameters), count);
   }
+}
+
+void LoadedKernel::check_sizes(detail::Arguments arguments) const {
+  const auto& sizes = artifact_.parameter_sizes;
   for (std::size_t index = 0; index < sizes.size(); ++index) {
     if (arguments.types[index].size != sizes[index]) [[unlikely]] {
       fail(ErrorCode::invalid_argument,
@@ -81,6 +97,109 @@ void LoadedKernel::check_arguments(detail::Arguments arguments) const {
            name_, index + 1, arguments.types[index].size, sizes[index]);
     }
   }
+}
+
+void LoadedKernel::convert_and_queue(const Launch& config, detail::Arguments arguments) const {
+  // Only numbers and pointers change, and each fits in a word.
+  auto** values = static_cast<const void**>(alloca(arguments.count * sizeof(void*)));
+  auto* words = static_cast<std::uint64_t*>(alloca(arguments.count * sizeof(std::uint64_t)));
+  for (std::size_t index = 0; index < arguments.count; ++index) {
+    const Slot& parameter = artifact_.parameters[index];
+    const ArgumentType& given = arguments.types[index];
+    const bool fits_word = parameter.size <= sizeof(std::uint64_t);
+    values[index] = fits_word ? &words[index] : arguments.values[index];
+    const Misfit misfit =
+        convert(parameter, given, arguments.values[index], fits_word ? &words[index] : nullptr);
+    if (!misfit.reason.empty()) [[unlikely]] {
+      fail(ErrorCode::invalid_argument, "cannot launch {}: {} {}", name_,
+           parameter_text(artifact_.parameters, index), misfit.reason);
+    }
+  }
+  queue(config, values);
+}
+
+void LoadedKernel::queue(const Launch& config, const void* const* values) const {
+  const auto& [grid, block, shared_bytes, stream, device, cluster, cooperative] = config;
+  if (!in_range(grid) || !in_range(block) || !in_range(cluster)) [[unlikely]] {
+    refuse(config, formatted("each extent must be from 1 to {}", largest_extent));
+  }
+  const DeviceScope scope(device_);
+  if (shared_bytes > allowed_shared_bytes_.load(std::memory_order_acquire)) [[unlikely]] {
+    allow_shared_bytes(shared_bytes);
+  }
+  for (const Loan& loan : loans_) {
+    driver_.check(driver_.queue_copy(loan.own, loan.home, loan.size, stream), "copy a variable");
+  }
+  const CUresult result =
+      cooperative || is_several(cluster)
+          ? queue_with_attributes(config, values)
+          : driver_.launch(reinterpret_cast<CUfunction>(kernel_), grid.x, grid.y, grid.z, block.x,
+                           block.y, block.z, shared_bytes, stream, const_cast<void**>(values),
+                           nullptr);
+  if (result != CUDA_SUCCESS) [[unlikely]] {
+    explain(config, result);
+  }
+  for (const Loan& loan : loans_) {
+    driver_.check(driver_.queue_copy(loan.home, loan.own, loan.size, stream), "copy a variable");
+  }
+}
+
+CUresult LoadedKernel::queue_with_attributes(const Launch& config,
+                                             const void* const* values) const {
+  const auto& [grid, block, shared_bytes, stream, device, cluster, cooperative] = config;
+  const auto narrow = [](std::int64_t extent) { return static_cast<unsigned>(extent); };
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (is_several(cluster)) {
+    if (artifact_.target.sm < first_sm_with_clusters) {
+      refuse(config,
+             formatted("clusters need sm_90, and its code is for {}", artifact_.target.name()));
+    }
+    if (double(cluster.x) * double(cluster.y) * double(cluster.z) > largest_portable_cluster) {
+      driver_.set_kernel_attribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1, kernel_,
+                                   device_);
+    }
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {narrow(cluster.x), narrow(cluster.y),
+                                            narrow(cluster.z)};
+  }
+  if (cooperative) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attributes[count++].value.cooperative = 1;
+  }
+  const CUlaunchConfig whole{narrow(grid.x),
+                             narrow(grid.y),
+                             narrow(grid.z),
+                             narrow(block.x),
+                             narrow(block.y),
+                             narrow(block.z),
+                             static_cast<unsigned>(shared_bytes),
+                             stream,
+                             attributes.data(),
+                             count};
+  return driver_.launch_with_attributes(&whole, reinterpret_cast<CUfunction>(kernel_),
+                                        const_cast<void**>(values), nullptr);
+}
+
+void LoadedKernel::explain(const Launch& config, CUresult result) const {
+  const std::string cause = driver_.describe(result);
+  if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) {
+    refuse(config,
+           formatted("{}. The grid must be a whole number of clusters, each of up to 8 "
+                     "blocks (16 on an H100), and as its __cluster_dims__ say if it has any",
+                     cause));
+  }
+  if (result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+    refuse(config, cause + ". All the blocks must fit on the GPU at once");
+  }
+  if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) {
+    refuse(config,
+           formatted("{}. The kernel takes blocks of up to {} threads, as far as its {} "
+                     "registers a thread allow, and a grid's y and z go up to 65535",
+                     cause, artifact_.max_threads > 0 ? artifact_.max_threads : largest_block,
+                     artifact_.registers));
+  }
+  fail(ErrorCode::driver, "cannot launch {}: {}", name_, cause);
 }
 
 void LoadedKernel::allow_shared_bytes(std::size_t bytes) const {
@@ -103,8 +222,10 @@ void LoadedKernel::allow_shared_bytes(std::size_t bytes) const {
 }
 
 void LoadedKernel::refuse(const Launch& config, const std::string& cause) const {
-  fail(ErrorCode::invalid_argument, "cannot launch {} with grid {} and block {}: {}.", name_,
-       text_of(config.grid), text_of(config.block), cause);
+  fail(ErrorCode::invalid_argument, "cannot launch {} with grid {}{} and block {}: {}.", name_,
+       text_of(config.grid),
+       is_several(config.cluster) ? ", cluster " + text_of(config.cluster) : "",
+       text_of(config.block), cause);
 }
 
 }  // namespace opforge::internal

@@ -7,6 +7,7 @@
 
 #include "builder/compile/artifact.hpp"
 #include "builder/probe/driver.hpp"
+#include "opforge/detail/arguments.hpp"
 #include "opforge/launch.hpp"
 
 namespace opforge::internal {
@@ -19,6 +20,20 @@ class LoadedKernel {
 
   /// Without its image. Launchers take the code path from this, never from the device.
   [[nodiscard]] const Artifact& artifact() const { return artifact_; }
+
+  [[nodiscard]] int device() const { return device_; }
+  /// For the device's current context, or else its primary one.
+  [[nodiscard]] CUfunction function() const;
+
+  /// A variable of this image whose value lives in another; see Variables.
+  struct Loan {
+    CUdeviceptr own;
+    CUdeviceptr home;
+    std::size_t size;
+  };
+  void borrow(const Loan& loan) { loans_.push_back(loan); }
+  /// A context of the device must be current.
+  [[nodiscard]] CUdeviceptr address_of(const DeviceVariable& variable) const;
 
   /// Checks and queues. `config.device` is not looked at.
   void launch_erased(const Launch& config, detail::Arguments arguments) const;
@@ -34,8 +49,13 @@ class LoadedKernel {
     void operator()(CUlibrary library) const { driver().unload_library(library); }
   };
 
-  void check_arguments(detail::Arguments arguments) const;
+  void check_count(std::size_t count) const;
+  void check_sizes(detail::Arguments arguments) const;
+  void convert_and_queue(const Launch& config, detail::Arguments arguments) const;
+  void queue(const Launch& config, const void* const* values) const;
+  CUresult queue_with_attributes(const Launch& config, const void* const* values) const;
   void allow_shared_bytes(std::size_t bytes) const;
+  [[noreturn]] void explain(const Launch& config, CUresult result) const;
   [[noreturn]] void refuse(const Launch& config, const std::string& cause) const;
 
   const Driver& driver_ = driver();
@@ -44,6 +64,7 @@ class LoadedKernel {
   int device_;
   std::unique_ptr<CUlib_st, Unload> library_;
   CUkernel kernel_ = nullptr;
+  std::vector<Loan> loans_;
   mutable std::atomic<std::size_t> allowed_shared_bytes_ = 0;
   mutable std::mutex attribute_mutex_;
 };

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "builder/generate/catalog.hpp"
-#include "builder/runtime/lazy_kernel.hpp"
+#include "builder/runtime/module.hpp"
 
 namespace opforge::internal {
 
@@ -18,14 +18,17 @@ class Session {
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] Resolver& resolver() const { return *resolver_; }
 
-  /// The same kernel for the same sources, however often the op is opened.
+  /// The same module for the same sources, however often the op is opened; but not for a string.
+  std::shared_ptr<Module> module(const std::shared_ptr<const OpSource>& op);
   std::shared_ptr<LazyKernel> kernel(const std::shared_ptr<const OpSource>& op,
-                                     std::string_view variant);
+                                     std::string_view variant) {
+    return module(op)->kernel(variant);
+  }
 
  private:
   Catalog catalog_;
   std::shared_ptr<Resolver> resolver_;
-  Memo<Digest, std::shared_ptr<LazyKernel>> kernels_;
+  Memo<Digest, std::shared_ptr<Module>> modules_;
 };
 
 }  // namespace opforge::internal

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,36 +14,79 @@
 namespace opforge {
 
 namespace internal {
-class OpSource;
+class Module;
 class Session;
 }  // namespace internal
 
 /// Such as "0.1.0".
 OPFORGE_API std::string_view version() noexcept;
 
-/// What `-I` and `-D` are to `opforge build`. Built-in ops take neither.
+/// What `-I`, `-D` and `--option` are to `opforge build`. Built-in ops take none.
 struct LoadOptions {
   std::vector<std::filesystem::path> include_folders{};
   /// Each is `NAME` or `NAME=VALUE`.
   std::vector<std::string> defines{};
+  /// NVRTC's, such as `--use_fast_math`. An op.toml lists its own.
+  std::vector<std::string> options{};
 };
 
-/// An op's sources, as they were when it was loaded.
+/// Device code in a string, as NVRTC takes it.
+struct Source {
+  /// What errors call it.
+  std::string name;
+  std::string text;
+  /// The text of each, by the name that includes it.
+  std::map<std::string, std::string> headers{};
+};
+
+/// A type by its name, an integer or a bool.
+class TemplateArgument {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor)
+  TemplateArgument(std::string code) : code_(std::move(code)) {}
+  TemplateArgument(const char* code) : code_(code) {}
+  template <std::integral T>
+  TemplateArgument(T value) : code_(std::to_string(value)) {
+    if constexpr (std::same_as<T, bool>) {
+      code_ = value ? "true" : "false";
+    }
+  }
+  // NOLINTEND(google-explicit-constructor)
+
+  [[nodiscard]] const std::string& code() const { return code_; }
+
+ private:
+  std::string code_;
+};
+
+/// An op's sources, as they were when it was loaded. Copies share it, and so may threads.
 class OPFORGE_API Op {
  public:
   [[nodiscard]] std::string name() const;
-  /// The name of each variant of each kernel.
+  /// The name of each variant of each kernel. Of a template in a file or a string, the variants are
+  /// the instances that the source itself uses.
   [[nodiscard]] std::vector<std::string> variants() const;
-  /// A variant by name, such as `scale<float>`. It is compiled when first used on a device.
+
+  /// A variant by name: `scale<float>`, or `add(float*, int)` for one of several overloads. It is
+  /// compiled when first used on a device.
   [[nodiscard]] Kernel kernel(std::string_view variant) const;
+  /// `kernel("scale", {"float", 4})` is `kernel("scale<float, 4>")`.
+  [[nodiscard]] Kernel kernel(std::string_view name,
+                              const std::vector<TemplateArgument>& arguments) const;
+
+  /// Copies to or from the start of a `__constant__` or `__device__` variable, once the work queued
+  /// on the device is done. The memory may be the host's or a GPU's.
+  void write(std::string_view variable, const void* source, std::size_t bytes,
+             int device = infer_device) const;
+  void read(std::string_view variable, void* destination, std::size_t bytes,
+            int device = infer_device) const;
 
  private:
   friend class Builder;
-  Op(std::shared_ptr<internal::Session> session, std::shared_ptr<const internal::OpSource> source)
-      : session_(std::move(session)), source_(std::move(source)) {}
+  friend struct detail::Access;
+  explicit Op(std::shared_ptr<internal::Module> module) : module_(std::move(module)) {}
 
-  std::shared_ptr<internal::Session> session_;
-  std::shared_ptr<const internal::OpSource> source_;
+  std::shared_ptr<internal::Module> module_;
 };
 
 /// Loads ops. It reads the OPFORGE_* variables when it is made. Copies share it, and so may
@@ -52,9 +96,13 @@ class OPFORGE_API Builder {
  public:
   Builder();
 
-  /// A built-in op by name, or a user's by the path of its folder.
+  /// A built-in op by name, or a user's by the path of its .cu file or its folder.
   [[nodiscard]] Op load(const std::filesystem::path& name_or_path,
                         const LoadOptions& options = {}) const;
+
+  /// A string. Its kernels are compiled and cached like any others, and each is unloaded with its
+  /// last handle.
+  [[nodiscard]] Op compile(const Source& source, const LoadOptions& options = {}) const;
 
   /// Why an op cannot run here, as far as can be told without compiling or starting CUDA: there is
   /// no driver, or neither an NVRTC nor a bundle. The report gives the whole answer.

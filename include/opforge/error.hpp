@@ -12,8 +12,8 @@ enum class ErrorCode {
   invalid_argument,  ///< The caller's input is wrong. Nothing was changed.
   invalid_op,        ///< An op's folder, op.toml or source files cannot be used.
   no_device,         ///< There is no usable driver or GPU.
-  no_compiler,       ///< No NVRTC here builds code for the target that the driver can load.
-  unsupported,       ///< The op requires a feature that the target lacks.
+  no_compiler,       ///< No NVRTC here builds loadable code for the target; or no inspector.
+  unsupported,       ///< The op requires a feature that the target lacks, or omits the kernel.
   compile_failed,    ///< NVRTC rejected the source. The message holds its log.
   jit_disabled,      ///< The variant is not prebuilt, and OPFORGE_JIT=0.
   driver,            ///< A call to the CUDA driver failed.

@@ -3,11 +3,12 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 
 /// What `cudaStream_t` and `CUstream` point to, so that either can be passed with no CUDA header
 /// here.
 struct CUstream_st;  // NOLINT(readability-identifier-naming)
+/// Likewise for `CUfunction`.
+struct CUfunc_st;  // NOLINT(readability-identifier-naming)
 
 namespace opforge {
 
@@ -37,37 +38,12 @@ struct Launch {
   /// Dynamic shared memory. More than 48 KiB is asked of the driver for you.
   std::size_t shared_bytes = 0;
   Stream stream = nullptr;
-  /// A device's ordinal. Naming one skips the look-up of each pointer's device.
+  /// A device's ordinal. Naming one skips the check of where each pointer points.
   int device = infer_device;
+  /// Blocks in a cluster, from sm_90 on. A kernel with `__cluster_dims__` needs none here.
+  Dim3 cluster{};
+  /// Keeps every block resident, as `grid_group::sync` needs.
+  bool cooperative = false;
 };
 
-/// Not part of the API: it may change in any release.
-namespace detail {
-
-struct ArgumentType {
-  std::uint32_t size;
-  bool is_pointer;
-};
-
-struct Arguments {
-  const void* const* values;
-  const ArgumentType* types;
-  std::size_t count;
-};
-
-/// Calls `consume` with a view of the arguments that lasts for that call.
-template <typename Consume, typename... Args>
-void with_arguments(const Consume& consume, const Args&... arguments) {
-  static_assert((std::is_trivially_copyable_v<Args> && ...),
-                "a kernel's arguments are copied byte for byte; pass a container's device pointer");
-  static_assert(!(std::is_array_v<Args> || ...), "pass a device pointer, not an array");
-  // Each has a spare element, since an array cannot be empty.
-  // NOLINTBEGIN(modernize-avoid-c-arrays, bugprone-sizeof-expression)
-  static constexpr ArgumentType types[] = {{sizeof(Args), std::is_pointer_v<Args>}..., {0, false}};
-  const void* const values[] = {static_cast<const void*>(&arguments)..., nullptr};
-  // NOLINTEND(modernize-avoid-c-arrays, bugprone-sizeof-expression)
-  consume(Arguments{values, types, sizeof...(Args)});
-}
-
-}  // namespace detail
 }  // namespace opforge

@@ -7,8 +7,9 @@ import json as _json
 import typing as _typing
 
 from opforge import _native, deepspeed, ops
+from opforge._module import Kernel, Module, compile, load
 
-__all__ = ["__version__", "deepspeed", "ops", "report"]
+__all__ = ["Kernel", "Module", "__version__", "compile", "deepspeed", "load", "ops", "report"]
 
 __version__: str = _native.version()
 

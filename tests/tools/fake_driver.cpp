@@ -297,4 +297,23 @@ CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*gri
   return check_runs(code, device);
 }
 
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments,
+                          void** extra) {
+  return cuLaunchKernel(function, 0, 0, 0, 0, 0, 0, 0, config->hStream, arguments, extra);
+}
+
+CUresult cuLibraryGetGlobal(CUdeviceptr* /*address*/, std::size_t* /*bytes*/, CUlibrary /*library*/,
+                            const char* /*name*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemcpy(CUdeviceptr /*destination*/, CUdeviceptr /*source*/, std::size_t /*bytes*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr /*destination*/, CUdeviceptr /*source*/,
+                           std::size_t /*bytes*/, CUstream /*stream*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 // NOLINTEND(readability-identifier-naming, readability-non-const-parameter)

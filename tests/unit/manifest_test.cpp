@@ -20,7 +20,7 @@ std::shared_ptr<const OpSource> op_with(const std::string& top, const std::strin
   const Scratch scratch;
   scratch.write("op.toml", top + "\n" + with_kernel(kernel));
   scratch.write("k.cu", "");
-  return Catalog{}.open(scratch.path(), {}, defines);
+  return Catalog{}.open(scratch.path(), {.defines = defines});
 }
 
 Strings names_of(const OpSource& op) {

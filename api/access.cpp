@@ -1,0 +1,55 @@
+#include "opforge/detail/access.hpp"
+
+#include "builder/runtime/conversion.hpp"
+#include "builder/runtime/module.hpp"
+#include "builder/runtime/placement.hpp"
+
+namespace opforge::detail {
+
+std::string Access::outline(const Op& op) {
+  const auto& outline = op.module_->outline();
+  return outline ? outline->encode() : "";
+}
+
+bool Access::is_file(const Op& op) {
+  return op.module_->source().kind() == internal::SourceKind::file;
+}
+
+bool Access::has_manifest(const Op& op) {
+  return op.module_->source().has_manifest();
+}
+
+Slot Access::variable(const Op& op, std::string_view name) {
+  return op.module_->variable(name);
+}
+
+std::string Access::name(const Kernel& kernel) {
+  return kernel.kernel_->name();
+}
+
+int Access::device_for(int device, Stream stream) {
+  return internal::Placement(device).device(stream);
+}
+
+const std::vector<Slot>& Access::parameters(const Kernel& kernel, int device) {
+  return kernel.kernel_->on(device).artifact().parameters;
+}
+
+void Access::launch(const Kernel& kernel, const Launch& config, Arguments arguments) {
+  kernel.launch_erased(config, arguments);
+}
+
+Misfit Access::convert(const Slot& slot, const ArgumentType& given, const void* value,
+                       void* destination) {
+  return internal::convert(slot, given, value, destination);
+}
+
+bool Access::holds_elements_of(const Slot& slot, const ArgumentType& given) {
+  return internal::holds_elements_of(slot, given);
+}
+
+std::string_view Access::name_of(Scalar scalar) {
+  return internal::name_of(scalar);
+}
+
+}  // namespace opforge::detail

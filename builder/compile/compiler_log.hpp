@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "builder/compile/artifact.hpp"
+#include "builder/generate/source_set.hpp"
+
+// Reads what NVRTC and ptxas log. The form differs between releases; 12.0's and 13's are known.
+
+namespace opforge::internal {
+
+struct LogPlace {
+  std::string file;
+  int line = 0;
+
+  auto operator<=>(const LogPlace&) const = default;
+};
+
+/// One error or warning, with the lines that go with it.
+struct LogMessage {
+  bool is_error = false;
+  /// Where it is, and then each instantiation that led there. ptxas gives none.
+  std::vector<LogPlace> places;
+  /// Without the place and the severity.
+  std::string text;
+  Strings lines;
+};
+
+std::vector<LogMessage> parse_log(std::string_view log);
+
+/// Puts real paths in place of the names that NVRTC was given, and drops what says nothing new.
+std::string readable_log(std::string_view log, const SourceSet& sources,
+                         const std::string& entry_origin = {});
+
+/// The lines of `sources` that use prelude/half_emulation.cuh.
+std::vector<EmulatedLine> emulated_lines(std::string_view log, const SourceSet& sources);
+
+}  // namespace opforge::internal

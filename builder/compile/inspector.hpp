@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "builder/generate/inspection.hpp"
+#include "builder/probe/helper.hpp"
+
+namespace opforge::internal {
+
+/// The build-id of `opforge-inspect`; nothing if this installation lacks it.
+std::optional<std::string> inspector_identity();
+
+/// Says that there is no inspector, and how to get it.
+std::string missing_inspector_message();
+
+/// The caller's side of `opforge-inspect`, which holds Clang. Like a Helper, it serves one thread.
+/// A fault of the source throws `compile_failed` in the form of NVRTC's log.
+class Inspector {
+ public:
+  /// An encoded Outline.
+  std::string outline(const Inspection& inspection, bool with_instances);
+  Slice slice(const Inspection& inspection);
+
+ private:
+  Strings ask(const std::string& command, const Inspection& inspection);
+
+  Helper program_{"opforge-inspect"};
+};
+
+}  // namespace opforge::internal

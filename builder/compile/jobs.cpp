@@ -1,0 +1,157 @@
+#include "builder/compile/jobs.hpp"
+
+#include <algorithm>
+
+#include "builder/generate/prelude.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
+
+namespace opforge::internal {
+namespace {
+
+bool mentions(const NvrtcJob& job, std::string_view word) {
+  const auto has_it = [&](const std::string& text) { return text.find(word) != std::string::npos; };
+  return has_it(job.source) || std::ranges::any_of(job.options, has_it) ||
+         std::ranges::any_of(job.headers, [&](const auto& file) { return has_it(file.second); });
+}
+
+/// From sm_80 on, only a define takes half-precision arithmetic away.
+bool may_lack_half_arithmetic(const NvrtcJob& job) {
+  return (!job.target.features().contains(Feature::bf16) || mentions(job, "__CUDA_NO_")) &&
+         (mentions(job, "cuda_fp16.h") || mentions(job, "cuda_bf16.h"));
+}
+
+void add_option(NvrtcJob& job, const std::string& option) {
+  if (std::ranges::count(job.options, option) == 0) {
+    job.options.push_back(option);
+  }
+}
+
+/// Makes NVRTC read a slice as nvcc would.
+void apply(const Slice& slice, NvrtcJob& job) {
+  for (const auto& [name, text] : slice.files) {
+    job.headers[name] = text;
+  }
+  job.source = slice.preamble + job.source;
+  // nvcc lets device code use constexpr functions and constants that are not marked for it.
+  add_option(job, "--device-as-default-execution-space");
+  if (mentions(job, "__int128") || mentions(job, "__uint128")) {
+    add_option(job, "--device-int128");
+  }
+  // What only the host code used is now unused (177, 550). C++20 deprecates `volatile_sum += x`,
+  // with which many a reduction ends (3012).
+  job.options.emplace_back("--diag-suppress=177,550,3012");
+}
+
+}  // namespace
+
+NvrtcJob plain_job(const Request& request, const Toolchain& toolchain) {
+  NvrtcJob job{.library = toolchain.nvrtc.file.path,
+               .target = request.target,
+               .source = request.source,
+               .entry = request.entry,
+               .options = request.options,
+               .headers = request.headers->files};
+  for (const Path& folder : toolchain.headers.value_or(CudaHeaders{}).folders) {
+    job.options.push_back("--include-path=" + folder.native());
+  }
+  return job;
+}
+
+Inspection inspection_of(const SourceSet& sources, const Strings& options, const Target& target,
+                         const Toolchain& toolchain) {
+  return {.root = sources.root,
+          .files = sources.files,
+          .external = {sources.external.begin(), sources.external.end()},
+          .options = options,
+          .target = target,
+          .nvrtc = toolchain.nvrtc.abilities.version,
+          .cuda_folders = toolchain.headers.value_or(CudaHeaders{}).folders};
+}
+
+std::optional<Slice> slice_for(const Request& request, const Toolchain& toolchain,
+                               Inspector& inspector) {
+  Inspection inspection =
+      inspection_of(*request.headers, request.options, request.target, toolchain);
+  inspection.entry = request.entry;
+  inspection.overload = request.overload;
+  if (!request.needs_slice()) {
+    try {
+      return inspector.slice(inspection);
+    } catch (const Error& error) {
+      log_debug("the parameters of {} have no names: {}", request.description(), error.what());
+      return std::nullopt;
+    }
+  }
+  Slice slice = inspector.slice(inspection);
+  if (!slice.has_kernel) {
+    fail(ErrorCode::unsupported, "the source leaves this kernel out for that target");
+  }
+  return slice;
+}
+
+NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
+                   const std::optional<Slice>& slice) {
+  NvrtcJob job = plain_job(request, toolchain);
+  job.entry = request.address();
+  job.is_described = true;
+  if (slice && request.needs_slice()) {
+    apply(*slice, job);
+  }
+  std::string before = "#include \"prelude/describe.cuh\"\n";
+  if (may_lack_half_arithmetic(job)) {
+    before += "#include \"prelude/half_emulation.cuh\"\n";
+  }
+  if (request.entry == templates_entry) {
+    before += formatted("__global__ void {}() {{}}\n", templates_entry);
+  }
+  job.source = before + job.source;
+
+  // The prelude is C++14, which takes any C++11. CCCL defines some of its macros again (47).
+  std::ranges::replace(job.options, std::string("--std=c++11"), std::string("--std=c++14"));
+  job.options.emplace_back("--diag-suppress=47");
+  Strings standard(request.headers->external.begin(), request.headers->external.end());
+  if (mentions(job, "cuda.h")) {
+    standard.insert(standard.end(), {"stdint.h", "stdlib.h"});
+  }
+  for (const auto& header : standard) {
+    if (const auto text = stand_in_for(header)) {
+      job.headers.emplace(header, *text);
+    }
+  }
+  for (const auto& [name, text] : prelude_files()) {
+    job.headers.emplace(name, text);
+  }
+  return job;
+}
+
+void add_source_facts(Artifact& artifact, const Request& request,
+                      const std::optional<Slice>& slice) {
+  const Slots none;
+  const Slots& parsed = slice ? slice->parameters : none;
+  for (std::size_t index = 0; parsed.size() == artifact.parameters.size() && index < parsed.size();
+       ++index) {
+    Slot& parameter = artifact.parameters[index];
+    parameter.name = parsed[index].name;
+    // Clang reads with stand-ins for some types, so NVRTC has the last word.
+    if (parsed[index].size == parameter.size && parameter.scalar == Scalar::record &&
+        parsed[index].element_alignment == parameter.element_alignment) {
+      parameter.members = parsed[index].members;
+    }
+  }
+  std::erase_if(artifact.variables, [&](const DeviceVariable& variable) {
+    const std::string& name = variable.slot.name;
+    return slice ? std::ranges::count(slice->variables, name, &Slot::name) == 0
+                 : name.starts_with("nv::") || !request.headers->mentions(split(name, ":").back());
+  });
+  for (DeviceVariable& variable : artifact.variables) {
+    for (const Slot& declared : slice ? slice->variables : none) {
+      if (declared.name == variable.slot.name && declared.size == variable.slot.size) {
+        variable.slot = declared;
+        variable.is_mutable &= !declared.is_const;
+      }
+    }
+  }
+}
+
+}  // namespace opforge::internal

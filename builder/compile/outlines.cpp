@@ -1,0 +1,89 @@
+#include "builder/compile/outlines.hpp"
+
+#include <algorithm>
+
+#include "builder/compile/compiler_log.hpp"
+#include "builder/compile/jobs.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+Digest bundle_key(const OpSource& op) {
+  return Digest::of_fields({"outline 1", op.identity().hex()});
+}
+
+void merge(Outline& outline, const Outline& other) {
+  for (const OutlineKernel& kernel : other.kernels) {
+    const auto known = std::ranges::find_if(outline.kernels, [&](const OutlineKernel& each) {
+      return each.name == kernel.name &&
+             (each.overload == kernel.overload || each.overload.empty() || kernel.overload.empty());
+    });
+    if (known == outline.kernels.end()) {
+      outline.kernels.push_back(kernel);
+    }
+  }
+}
+
+/// The list holds for all targets, so that loading need not know the GPU.
+std::string inspect(const OpSource& op, const Toolchain& toolchain, bool with_instances,
+                    Inspector& inspector) {
+  const auto read_for = [&](const Target& target) {
+    return Outline::decode(inspector.outline(
+        inspection_of(op.sources(), op.options(), target, toolchain), with_instances));
+  };
+  Outline outline = read_for({.sm = 90, .scope = Target::Scope::arch});
+  if (outline.partial && op.mentions("__CUDA_ARCH")) {
+    for (const int sm : {52, 60, 70, 75, 80, 89, 100, 120}) {
+      merge(outline, read_for({.sm = sm,
+                               .scope = sm < 100 ? Target::Scope::portable : Target::Scope::arch}));
+    }
+  }
+  return outline.encode();
+}
+
+Outline inspected_outline(Resolver& resolver, const OpSource& op, bool with_instances) {
+  Compiler compiler(Compiler::Isolation::users_sources);
+  // A source may test CUDA's version, and a signature may name a type of its headers.
+  Toolchain toolchain{.nvrtc = {.abilities = {.version = oldest_cuda}}};
+  if (const auto nvrtc = resolver.toolchains().choose({.sm = 90}, std::nullopt, compiler)) {
+    toolchain = resolver.toolchains().complete(*nvrtc, op.request({}, {.sm = 90}));
+  }
+  const auto key = Digest::of_fields({bundle_key(op).hex(), with_instances ? "instances" : "",
+                                      toolchain.key().hex(), inspector_identity().value_or("")});
+  const auto entry = resolver.cache().find_or_make(key, [&] {
+    return Blob{{.kind = probe_kind, .name = op.name(), .variant = "outline"},
+                inspect(op, toolchain, with_instances, compiler.inspector())};
+  });
+  return Outline::decode(entry.payload);
+}
+
+}  // namespace
+
+Outline outline_of(Resolver& resolver, const OpSource& op, OutlineDepth depth) {
+  for (const Bundle& bundle : resolver.bundles()) {
+    if (const auto blob = bundle.find(bundle_key(op))) {
+      return Outline::decode(blob->payload);
+    }
+  }
+  const std::string path = op.sources().paths.at(op.sources().root);
+  Outline outline;
+  try {
+    outline = inspected_outline(resolver, op, depth == OutlineDepth::instances);
+  } catch (const Error& error) {
+    const bool is_log = error.code() == ErrorCode::compile_failed;
+    fail(error.code(), "cannot read {}:{}{}", path, is_log ? "\n" : " ",
+         is_log ? readable_log(error.what(), op.sources()) : error.what());
+  }
+  if (outline.kernels.empty() && op.kind() == SourceKind::file) {
+    fail(ErrorCode::invalid_op, "{} defines no __global__ function{}", path,
+         outline.partial ? ", but in a branch that is not taken. It may need a define (-D)." : "");
+  }
+  return outline;
+}
+
+std::pair<Digest, Blob> bundled_outline(const OpSource& op, const Outline& outline) {
+  return {bundle_key(op), {{.kind = "outline", .name = op.name()}, outline.encode()}};
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,135 @@
+#pragma once
+
+// What kernels use of <utility>, <algorithm>, <array> and <functional>. NVRTC itself has `move`,
+// `forward` and `initializer_list`.
+
+namespace std {
+
+template <class T>
+__device__ constexpr const T& min(const T& a, const T& b) {
+  return b < a ? b : a;
+}
+template <class T>
+__device__ constexpr const T& max(const T& a, const T& b) {
+  return a < b ? b : a;
+}
+template <class T>
+__device__ constexpr const T& clamp(const T& value, const T& low, const T& high) {
+  return std::min(std::max(value, low), high);
+}
+
+template <class T>
+__device__ constexpr T min(initializer_list<T> values) {
+  T least = *values.begin();
+  for (const T& value : values) {
+    least = std::min(least, value);
+  }
+  return least;
+}
+template <class T>
+__device__ constexpr T max(initializer_list<T> values) {
+  T greatest = *values.begin();
+  for (const T& value : values) {
+    greatest = std::max(greatest, value);
+  }
+  return greatest;
+}
+
+template <class T>
+__device__ constexpr void swap(T& a, T& b) noexcept {
+  T held = static_cast<T&&>(a);
+  a = static_cast<T&&>(b);
+  b = static_cast<T&&>(held);
+}
+
+template <class T, class U>
+struct pair {
+  using first_type = T;
+  using second_type = U;
+  T first{};
+  U second{};
+
+  constexpr pair() = default;
+  __device__ constexpr pair(const T& a, const U& b) : first(a), second(b) {}
+  template <class V, class W>
+  __device__ constexpr pair(const pair<V, W>& other) : first(other.first), second(other.second) {}
+  __device__ constexpr bool operator==(const pair& other) const {
+    return first == other.first && second == other.second;
+  }
+  __device__ constexpr bool operator<(const pair& other) const {
+    return first < other.first || (!(other.first < first) && second < other.second);
+  }
+};
+template <class T, class U>
+__device__ constexpr pair<T, U> make_pair(T a, U b) {
+  return {a, b};
+}
+
+template <class T, T... Values>
+struct integer_sequence {
+  __device__ static constexpr size_t size() { return sizeof...(Values); }
+};
+template <class T, size_t Left, T... Values>
+struct __count_down : __count_down<T, Left - 1, T(Left - 1), Values...> {};
+template <class T, T... Values>
+struct __count_down<T, 0, Values...> {
+  using type = integer_sequence<T, Values...>;
+};
+template <class T, T Count>
+using make_integer_sequence = typename __count_down<T, Count>::type;
+template <size_t... Values>
+using index_sequence = integer_sequence<size_t, Values...>;
+template <size_t Count>
+using make_index_sequence = make_integer_sequence<size_t, Count>;
+template <class... T>
+using index_sequence_for = make_index_sequence<sizeof...(T)>;
+
+template <class T, size_t Count>
+struct array {
+  using value_type = T;
+  T __elements[Count > 0 ? Count : 1];
+
+  __device__ constexpr size_t size() const { return Count; }
+  __device__ constexpr bool empty() const { return Count == 0; }
+  __device__ constexpr T& operator[](size_t index) { return __elements[index]; }
+  __device__ constexpr const T& operator[](size_t index) const { return __elements[index]; }
+  __device__ constexpr T* data() { return __elements; }
+  __device__ constexpr const T* data() const { return __elements; }
+  __device__ constexpr T* begin() { return __elements; }
+  __device__ constexpr const T* begin() const { return __elements; }
+  __device__ constexpr T* end() { return __elements + Count; }
+  __device__ constexpr const T* end() const { return __elements + Count; }
+  __device__ constexpr const T& front() const { return __elements[0]; }
+  __device__ constexpr const T& back() const { return __elements[Count - 1]; }
+  __device__ constexpr void fill(const T& value) {
+    for (T& element : *this) {
+      element = value;
+    }
+  }
+};
+
+#define OPFORGE_FUNCTOR(name, sign, Result)                                                   \
+  template <class T = void>                                                                   \
+  struct name {                                                                               \
+    __device__ constexpr Result operator()(const T& a, const T& b) const { return a sign b; } \
+  };                                                                                          \
+  template <>                                                                                 \
+  struct name<void> {                                                                         \
+    template <class T, class U>                                                               \
+    __device__ constexpr auto operator()(const T& a, const U& b) const {                      \
+      return a sign b;                                                                        \
+    }                                                                                         \
+  };
+OPFORGE_FUNCTOR(plus, +, T)
+OPFORGE_FUNCTOR(minus, -, T)
+OPFORGE_FUNCTOR(multiplies, *, T)
+OPFORGE_FUNCTOR(divides, /, T)
+OPFORGE_FUNCTOR(equal_to, ==, bool)
+OPFORGE_FUNCTOR(not_equal_to, !=, bool)
+OPFORGE_FUNCTOR(less, <, bool)
+OPFORGE_FUNCTOR(less_equal, <=, bool)
+OPFORGE_FUNCTOR(greater, >, bool)
+OPFORGE_FUNCTOR(greater_equal, >=, bool)
+#undef OPFORGE_FUNCTOR
+
+}  // namespace std

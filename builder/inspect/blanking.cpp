@@ -1,0 +1,169 @@
+#include "builder/inspect/blanking.hpp"
+
+#include <algorithm>
+
+#include "support/format.hpp"
+
+namespace opforge::internal {
+namespace {
+
+constexpr std::string_view host_prefix = "OPFORGE_HOST_";
+
+/// The changes to one file. A file that is included twice keeps what either reading needs.
+class Edits {
+ public:
+  explicit Edits(const SourceFile& file)
+      : file_(file), states_(file.text.size(), State::untouched) {}
+
+  void blank(Span span) { mark(span, State::blank); }
+  void keep(Span span) { mark(span, State::kept); }
+  void replace(Span span, std::string text) {
+    mark(span, State::replaced);
+    insertions_[span.begin] = std::move(text);
+  }
+
+  std::string apply(const HeaderPlan& headers, const Names& own_files) {
+    for (const Directive& directive : file_.directives) {
+      edit(directive, headers, own_files);
+    }
+    for (const Span& span : file_.host_macros) {
+      if (is_shown(span.begin)) {
+        insertions_[span.begin] = host_prefix;
+      }
+    }
+    std::string text;
+    std::size_t blanks = 0;  // Held back, so that they do not end a line.
+    for (std::uint32_t at = 0; at < states_.size(); ++at) {
+      const auto insertion = insertions_.find(at);
+      if (insertion != insertions_.end()) {
+        text.append(std::exchange(blanks, 0), ' ').append(insertion->second);
+      }
+      const char character = file_.text[at];
+      if (character == '\n') {
+        text += '\n';
+        blanks = 0;
+      } else if (is_shown(at)) {
+        text.append(std::exchange(blanks, 0), ' ').push_back(character);
+      } else {
+        ++blanks;
+      }
+    }
+    return text;
+  }
+
+ private:
+  /// A later one overrides an earlier one.
+  enum class State : std::uint8_t { untouched, blank, kept, replaced };
+
+  void mark(Span span, State state) {
+    for (std::size_t at = span.begin; at < std::min<std::size_t>(span.end, states_.size()); ++at) {
+      states_[at] = std::max(states_[at], state);
+    }
+  }
+
+  [[nodiscard]] bool is_shown(std::size_t at) const {
+    return states_[at] == State::untouched || states_[at] == State::kept;
+  }
+
+  void edit(const Directive& directive, const HeaderPlan& headers, const Names& own_files) {
+    const std::string& subject = directive.subject;
+    const bool in_host_code = states_[directive.span.begin] == State::blank;
+    if (directive.broken) {
+      replace(directive.span, formatted("#{} 0", directive.name));
+    } else if (directive.name == "include" && !subject.empty() && !own_files.contains(subject) &&
+               !headers.kept.contains(subject)) {
+      replace(directive.span, "");
+    } else if (directive.name == "pragma" &&
+               (in_host_code || is_among(subject, " GCC clang omp warning comment ")) &&
+               !is_among(subject, " once pack push_macro pop_macro ")) {
+      replace(directive.span, "");
+    } else {
+      keep(directive.span);
+    }
+  }
+
+  const SourceFile& file_;
+  std::vector<State> states_;
+  std::map<std::uint32_t, std::string> insertions_;
+};
+
+std::vector<bool> kept_tokens(const Program& program, const Reached& reached) {
+  const Declarations& declarations = program.declarations();
+  std::vector<bool> kept(declarations.of_token.size());
+  for (std::size_t at = 0; at < kept.size(); ++at) {
+    const std::size_t owner = declarations.of_token[at];
+    // NVRTC refuses a function that is `__host__` alone, even a constexpr one.
+    kept[at] =
+        owner == nowhere || (reached.kept[owner] &&
+                             (program[owner].on_device || program.stream().text(at) != "__host__"));
+  }
+  return kept;
+}
+
+}  // namespace
+
+FileTexts blank_out(const Program& program, const Reached& reached, const HeaderPlan& headers) {
+  const TokenStream& stream = program.stream();
+  const std::vector<Token>& tokens = stream.tokens;
+  const std::vector<bool> kept = kept_tokens(program, reached);
+  std::vector<Edits> edits(stream.files.begin(), stream.files.end());
+  const auto outermost = [&](std::size_t at) {
+    std::size_t owner = program.declarations().of_token[at];
+    while (program[owner].parent != nowhere && !reached.kept[program[owner].parent]) {
+      owner = program[owner].parent;
+    }
+    return owner;
+  };
+  // Each turn takes the tokens of one place: one token, or all that one use of a macro gives.
+  for (std::size_t begin = 0, end = 0; begin < tokens.size(); begin = end) {
+    const Token& first = tokens[begin];
+    while (end < tokens.size() && tokens[end].file == first.file &&
+           tokens[end].span == first.span) {
+      ++end;
+    }
+    const auto count =
+        static_cast<std::size_t>(std::count(kept.begin() + begin, kept.begin() + end, true));
+    Edits& file = edits[first.file];
+    if (count == end - begin) {
+      file.keep(first.span);
+    } else if (count == 0) {
+      const bool continues = begin > 0 && !kept[begin - 1] &&
+                             tokens[begin - 1].file == first.file &&
+                             outermost(begin - 1) == outermost(begin);
+      file.blank(
+          {std::min(continues ? tokens[begin - 1].span.end : first.span.begin, first.span.begin),
+           first.span.end});
+    } else {
+      // The macro gives host code and device code together, so the second is written out.
+      std::string text;
+      for (std::size_t at = begin; at < end; ++at) {
+        const auto pragma = stream.pragmas.find(at);
+        text += kept[at] && at > begin && pragma != stream.pragmas.end() ? pragma->second : "";
+        text += kept[at] ? formatted("{} ", tokens[at].text) : "";
+      }
+      file.replace(first.span, std::move(text));
+    }
+  }
+  Names own_files;
+  for (const SourceFile& file : stream.files) {
+    own_files.insert(file.name);
+  }
+  FileTexts texts;
+  for (std::size_t index = 0; index < edits.size(); ++index) {
+    texts[stream.files[index].name] = edits[index].apply(headers, own_files);
+  }
+  return texts;
+}
+
+std::string preamble_for(const HeaderPlan& headers, CudaVersion nvrtc) {
+  std::string text = headers.has_cccl ? "" : "#define OPFORGE_INT64_IS_LONG\n";
+  for (const auto& [name, value] : host_macros(nvrtc)) {
+    text += formatted("#define {}{} {}\n", host_prefix, name, value);
+  }
+  for (const auto& header : headers.added) {
+    text += formatted("#include \"{}\"\n", header);
+  }
+  return text;
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,184 @@
+#include "builder/inspect/commands.hpp"
+
+#include <algorithm>
+
+#include "builder/inspect/blanking.hpp"
+#include "builder/inspect/semantics.hpp"
+
+namespace opforge::internal {
+namespace {
+
+using Indexes = std::vector<std::size_t>;
+using Depth = Program::Depth;
+
+Indexes joined(Indexes first, const Indexes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Parsed parse_signatures(const Program& program, const Indexes& roots, const Inspection& inspection,
+                        const std::string& entry = {}) {
+  const Reached reached = program.reach(roots, Depth::signatures, entry);
+  return parse(program, signatures_excerpt(program, reached, inspection), inspection, entry);
+}
+
+/// The names that stand within a use of one of PyTorch's dispatch macros.
+Names dispatched_names(const Program& program) {
+  const TokenStream& stream = program.stream();
+  Names names;
+  for (std::size_t at = 0; at < stream.tokens.size(); ++at) {
+    if (stream.text(at).starts_with("AT_DISPATCH") && stream.text(at + 1) == "(") {
+      for (const std::size_t end = program.declarations().partner[at + 1]; at < end; ++at) {
+        names.insert(stream.text(at));
+      }
+    }
+  }
+  return names;
+}
+
+bool takes_torch_types(const Program& program, const ParsedKernel& kernel,
+                       const Names& dispatched) {
+  if (kernel.outline.template_parameters.empty() || dispatched.empty()) {
+    return false;
+  }
+  const Names used = program.reach(kernel.declarations, Depth::code).undeclared;
+  const auto is_cudas = [](std::string_view name) {
+    return is_among(name, " __half __half2 half2 __nv_bfloat16 __nv_bfloat162 nv_bfloat16 ") ||
+           name.starts_with("__h");
+  };
+  return used.contains("Half") || used.contains("BFloat16") ||
+         (dispatched.contains("scalar_t") && std::ranges::none_of(used, is_cudas));
+}
+
+/// Adds the kernels that Clang lost to an error, by name alone. NVRTC will have more to say.
+void add_unparsed(const Program& program, std::vector<ParsedKernel>& kernels) {
+  std::set<std::string> names;
+  for (const ParsedKernel& kernel : kernels) {
+    names.insert(kernel.outline.name);
+  }
+  for (const std::size_t index : program.kernels()) {
+    const Declaration& declaration = program[index];
+    const Token& name = program.stream().tokens[declaration.name_at];
+    if (declaration.body < declaration.end && names.insert(program.qualified_name(index)).second) {
+      OutlineKernel& kernel = kernels.emplace_back(ParsedKernel{.declarations = {index}}).outline;
+      kernel = {.name = program.qualified_name(index),
+                .file = program.stream().files[name.file].name,
+                .line = static_cast<int>(name.line)};
+      if (declaration.is_template) {
+        kernel.template_parameters = {{.type = "typename..."}};
+      }
+    }
+  }
+}
+
+void add_instances(const Program& program, const Inspection& inspection,
+                   std::vector<ParsedKernel>& kernels) {
+  // Clang gives up on a template's instance at a variable whose type it does not know. So what has
+  // errors is taken out, which may give errors where it was used, and the rest is parsed again.
+  constexpr int most_rounds = 5;
+  Excerpt excerpt = host_excerpt(program, inspection);
+  for (int round = 0; round < most_rounds; ++round) {
+    const Parsed parsed = parse(program, excerpt, inspection);
+    for (const ParsedKernel& seen : parsed.kernels) {
+      const auto kernel = std::ranges::find_if(kernels, [&](const ParsedKernel& each) {
+        return each.outline.name == seen.outline.name && each.signature == seen.signature;
+      });
+      for (const auto& instance : kernel == kernels.end() ? Strings{} : seen.outline.instances) {
+        if (std::ranges::count(kernel->outline.instances, instance) == 0) {
+          kernel->outline.instances.push_back(instance);
+        }
+      }
+    }
+    if (!remove_statements(excerpt, program, parsed.errors)) {
+      return;
+    }
+  }
+}
+
+/// The declarations of every kernel that the entry may mean.
+Indexes candidates_for(const Program& program, const Inspection& inspection) {
+  const std::string_view entry = inspection.entry;
+  const std::string_view name = trim(entry.substr(0, entry.find('<')), ": ");
+  Indexes found = program.kernels();
+  std::erase_if(found, [&](std::size_t index) {
+    return entry == templates_entry
+               ? !program[index].is_template || program[index].is_specialization
+               : program.qualified_name(index) != name;
+  });
+  if (inspection.overload.empty()) {
+    return found;
+  }
+  for (ParsedKernel& kernel : parse_signatures(program, found, inspection).kernels) {
+    if (kernel.signature == inspection.overload) {
+      return std::move(kernel.declarations);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Outline make_outline(const Inspection& inspection, bool with_instances) {
+  const Program program(inspection);
+  Parsed parsed =
+      parse_signatures(program, joined(program.kernels(), program.device_variables()), inspection);
+  add_unparsed(program, parsed.kernels);
+  const auto is_template = [](const ParsedKernel& kernel) {
+    return !kernel.outline.template_parameters.empty();
+  };
+  if (with_instances && std::ranges::any_of(parsed.kernels, is_template)) {
+    add_instances(program, inspection, parsed.kernels);
+  }
+  std::map<std::string, int> counts;
+  for (const ParsedKernel& kernel : parsed.kernels) {
+    ++counts[kernel.outline.name];
+  }
+  Outline outline{.variables = std::move(parsed.variables),
+                  .partial = program.stream().skips_kernel};
+  const Names dispatched = dispatched_names(program);
+  for (const ParsedKernel& kernel : parsed.kernels) {
+    OutlineKernel& listed = outline.kernels.emplace_back(kernel.outline);
+    listed.overload = counts[listed.name] > 1 ? kernel.signature : "";
+    listed.torch_types = takes_torch_types(program, kernel, dispatched);
+    for (std::string& instance : listed.instances) {
+      if (!listed.torch_types && !dispatched.empty()) {
+        instance = replace_all(replace_all(instance, "c10::Half", "__half"), "c10::BFloat16",
+                               "__nv_bfloat16");
+      }
+    }
+  }
+  return outline;
+}
+
+Slice make_slice(const Inspection& inspection) {
+  const Program program(inspection);
+  Indexes kernels = candidates_for(program, inspection);
+  const bool of_templates = inspection.entry == templates_entry;
+  Slice slice{.has_kernel = of_templates || std::ranges::any_of(kernels, [&](std::size_t index) {
+                              return program[index].body < program[index].end;
+                            })};
+  Parsed parsed = parse_signatures(program, joined(kernels, program.device_variables()), inspection,
+                                   of_templates ? "" : inspection.entry);
+  if (parsed.entry) {
+    kernels = std::move(parsed.entry->declarations);
+    slice.parameters = std::move(parsed.entry->parameters);
+  }
+  const Reached reached = program.reach(kernels, Depth::code, inspection.entry);
+  for (const std::size_t index : program.device_variables()) {
+    for (const std::string_view name :
+         reached.kept[index] ? program[index].names : decltype(Declaration::names)()) {
+      const auto variable = std::ranges::find(
+          parsed.variables, program[index].scope + std::string(name), &Slot::name);
+      if (variable != parsed.variables.end()) {
+        slice.variables.push_back(*variable);
+      }
+    }
+  }
+  HeaderPlan headers = plan_headers(reached, inspection);
+  slice.files = blank_out(program, reached, headers);
+  slice.preamble = preamble_for(headers, inspection.nvrtc);
+  slice.missing = std::move(headers.missing);
+  return slice;
+}
+
+}  // namespace opforge::internal

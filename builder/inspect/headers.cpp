@@ -1,0 +1,216 @@
+#include "builder/inspect/headers.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "builder/generate/prelude.hpp"
+#include "builder/inspect/program.hpp"
+#include "support/format.hpp"
+
+namespace opforge::internal {
+namespace {
+
+/// The names in one of the prelude's headers.
+struct Offer {
+  std::string header;
+  /// What its lines start with `#define` or `using` for, outside any namespace.
+  Names global;
+  /// Every word of its code: too many, which costs no more than including it in vain.
+  Names words;
+};
+
+Offer read_offer(std::string_view stem) {
+  Offer offer{.header = formatted("prelude/{}.cuh", stem)};
+  std::string_view rest =
+      std::ranges::find(prelude_files(), offer.header, &EmbeddedFile::path)->text;
+  bool in_namespace = false;
+  while (!rest.empty()) {
+    std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    in_namespace = line.starts_with("namespace") || (in_namespace && !line.starts_with("}  //"));
+    const bool declares =
+        !in_namespace && (line.starts_with("#define") || line.starts_with("using"));
+    line = line.substr(0, line.find("//"));
+    for (int count = 0; !line.empty();) {
+      const std::size_t size =
+          std::ranges::find_if_not(line, is_identifier_character) - line.begin();
+      if (size > 0 && ++count == 2 && declares) {
+        offer.global.insert(line.substr(0, size));
+      } else if (size > 0 && in_namespace) {
+        offer.words.insert(line.substr(0, size));
+      }
+      line.remove_prefix(std::max<std::size_t>(size, 1));
+    }
+  }
+  return offer;
+}
+
+const std::vector<Offer>& standard_offers() {
+  static const std::vector<Offer> offers = {
+      read_offer("c_types"), read_offer("cmath"), read_offer("limits"), read_offer("type_traits"),
+      read_offer("utility"), read_offer("tuple"), read_offer("complex")};
+  return offers;
+}
+
+const Offer& torch_offer() {
+  static const Offer offer = read_offer("torch");
+  return offer;
+}
+
+bool shares_a_name(const Names& used, const Names& offered) {
+  return std::ranges::any_of(used, [&](std::string_view name) { return offered.contains(name); });
+}
+
+/// One of CUDA's libraries that takes long to compile, or that host headers bring along.
+struct Library {
+  /// What its headers' names start with.
+  std::string_view prefix;
+  /// The header to add where the source includes none itself.
+  std::string_view main;
+  bool (*is_used)(const Reached& reached);
+};
+
+bool uses_part(const Reached& reached, std::string_view part) {
+  return std::ranges::any_of(reached.undeclared, [&](std::string_view name) {
+    return name.find(part) != std::string_view::npos;
+  });
+}
+
+bool uses_fp16(const Reached& reached) {
+  return std::ranges::any_of(reached.undeclared, [](std::string_view name) {
+    return is_among(name, " half half2 nv_half nv_half2 make_half2 ") ||
+           (name.starts_with("__") && name.find("half") != std::string_view::npos) ||
+           name.starts_with("__h");
+  });
+}
+
+constexpr std::array<Library, 10> libraries = {{
+    {"cuda_fp16", "cuda_fp16.h", uses_fp16},
+    {"cuda_bf16", "cuda_bf16.h", [](const Reached& r) { return uses_part(r, "bfloat16"); }},
+    {"cuda_fp8", "cuda_fp8.h",
+     [](const Reached& r) { return uses_part(r, "__nv_fp8") || uses_part(r, "__nv_cvt"); }},
+    {"cuda.h", "cuda.h", [](const Reached& r) { return uses_part(r, "CUtensorMap"); }},
+    {"curand", "curand_kernel.h", [](const Reached& r) { return uses_part(r, "curand"); }},
+    {"mma.h", "mma.h", [](const Reached& r) { return r.undeclared.contains("nvcuda"); }},
+    {"cooperative_groups", "cooperative_groups.h",
+     [](const Reached& r) { return r.undeclared.contains("cooperative_groups"); }},
+    {"cub/", "prelude/cub.cuh", [](const Reached& r) { return r.qualifiers.contains("cub"); }},
+    {"thrust/", "", [](const Reached& r) { return r.qualifiers.contains("thrust"); }},
+    {"cuda/", "", [](const Reached& r) { return r.qualifiers.contains("cuda"); }},
+}};
+
+bool is_host_header(const std::string& header) {
+  const bool standard = header.find_first_of("./") == std::string::npos;
+  return standard || is_framework_header(header) ||
+         std::ranges::any_of(
+             split("cu nv nccl device_ vector_ driver_ thrust/ hip/ roc sys/ unistd.h time.h omp.h",
+                   " "),
+             [&](const std::string& prefix) { return header.starts_with(prefix); });
+}
+
+void plan_prelude(const Reached& reached, HeaderPlan& plan) {
+  for (const Offer& offer : standard_offers()) {
+    const bool from_cccl = offer.words.contains("cuda");
+    // Those from CCCL are slow, and have everyday names such as `get`. Only their own counts.
+    const bool used = from_cccl ? std::ranges::any_of(reached.of_std,
+                                                      [&](std::string_view name) {
+                                                        return name == "tie"
+                                                                   ? offer.words.contains(name)
+                                                                   : name.size() > 4 &&
+                                                                         offer.words.contains(name);
+                                                      })
+                                : shares_a_name(reached.of_std, offer.words);
+    if (used || shares_a_name(reached.undeclared, offer.global)) {
+      plan.added.push_back(offer.header);
+      plan.has_cccl |= from_cccl;
+    }
+  }
+  const bool names_torch = std::ranges::any_of(reached.undeclared, prelude_has_torch);
+  const bool sees_torch = std::ranges::any_of(
+      reached.qualifiers, [](std::string_view name) { return is_among(name, " at c10 torch "); });
+  if ((names_torch && sees_torch) || shares_a_name(reached.undeclared, torch_offer().global)) {
+    plan.added.push_back(torch_offer().header);
+  }
+}
+
+void plan_library(const Library& library, const Inspection& inspection, HeaderPlan& plan) {
+  bool included = false;
+  for (const auto& header : inspection.external) {
+    if (header.starts_with(library.prefix) && (is_device_header(header) || stand_in_for(header))) {
+      plan.kept.insert(header);
+      included = true;
+    }
+  }
+  // The 16-bit types also come with host headers, perhaps before the source includes them itself.
+  // But its own include stands where it does if the source configures them.
+  const auto configures = [](const auto& file) {
+    return file.second.find("__CUDA_NO_") != std::string::npos;
+  };
+  const bool early =
+      library.prefix.ends_with("16") && std::ranges::none_of(inspection.files, configures);
+  const std::string main(library.main);
+  if ((!included || early) && (main.starts_with("prelude/") || is_available(main, inspection))) {
+    plan.added.push_back(main);
+  }
+  plan.has_cccl |= !library.prefix.starts_with("cuda_") && library.prefix != "mma.h" &&
+                   library.prefix != "cuda.h";
+}
+
+}  // namespace
+
+bool prelude_has_global(std::string_view name) {
+  return torch_offer().global.contains(name) ||
+         std::ranges::any_of(standard_offers(),
+                             [&](const Offer& offer) { return offer.global.contains(name); });
+}
+
+bool prelude_has_std(std::string_view name) {
+  return is_among(name, " move forward initializer_list ") ||
+         std::ranges::any_of(standard_offers(),
+                             [&](const Offer& offer) { return offer.words.contains(name); });
+}
+
+bool prelude_has_torch(std::string_view name) {
+  return is_among(name, " Half BFloat16 acc_type opmath_type ");
+}
+
+bool is_builtin(std::string_view name) {
+  return name.starts_with("__") || name.starts_with("CUDART_") || prelude_has_global(name) ||
+         is_among(name, " size_t ptrdiff_t half half2 NULL ") ||
+         element_named(name) != Scalar::record;
+}
+
+bool is_device_namespace(std::string_view name) {
+  return is_among(name, " cuda cub thrust nvcuda wmma cooperative_groups nv ");
+}
+
+bool is_available(const std::string& header, const Inspection& inspection) {
+  return is_device_header(header) &&
+         std::ranges::any_of(inspection.cuda_folders,
+                             [&](const Path& folder) { return is_file(folder / header); });
+}
+
+HeaderPlan plan_headers(const Reached& reached, const Inspection& inspection) {
+  HeaderPlan plan;
+  plan_prelude(reached, plan);
+  for (const Library& library : libraries) {
+    if (library.is_used(reached)) {
+      plan_library(library, inspection, plan);
+    }
+  }
+  for (const auto& header : inspection.external) {
+    const bool of_library = std::ranges::any_of(
+        libraries, [&](const Library& library) { return header.starts_with(library.prefix); });
+    if (of_library || header == "tuple" || header == "complex") {
+      continue;
+    }
+    if (stand_in_for(header) || is_available(header, inspection)) {
+      plan.kept.insert(header);
+    } else if (!is_host_header(header) || is_device_header(header)) {
+      plan.missing.push_back(header);
+    }
+  }
+  return plan;
+}
+
+}  // namespace opforge::internal

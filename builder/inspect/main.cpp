@@ -1,0 +1,53 @@
+// opforge-inspect: see builder/compile/inspector.hpp. It is not meant to be run by hand.
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+
+#include "builder/inspect/commands.hpp"
+#include "builder/probe/helper.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+Strings answer(const std::string& command, const Strings& arguments) {
+  const Inspection inspection = Inspection::decode(arguments);
+  if (command == "outline" || command == "instances") {
+    return {make_outline(inspection, command == "instances").encode()};
+  }
+  if (command == "slice") {
+    return make_slice(inspection).encode();
+  }
+  fail(ErrorCode::io, "opforge-inspect has no command {}", quote(command));
+}
+
+void limit(int resource, rlim_t most) {
+  rlimit limits{};
+  if (::getrlimit(resource, &limits) == 0) {
+    limits.rlim_cur = std::min(limits.rlim_max, most);
+    ::setrlimit(resource, &limits);
+  }
+}
+
+}  // namespace
+}  // namespace opforge::internal
+
+int main() {
+  // It lives and dies with its caller, who also decides what Ctrl-C means.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGINT, SIG_IGN);
+  // A macro or a template that runs away ends this program, and nothing else.
+  opforge::internal::limit(RLIMIT_AS, rlim_t{2} << 30);
+  opforge::internal::limit(RLIMIT_CORE, 0);
+  try {
+    opforge::internal::serve_questions(opforge::internal::answer);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "opforge-inspect: %s\n", error.what());
+    return 1;
+  }
+  return 0;
+}

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "builder/inspect/declarations.hpp"
+
+// Works out which declarations device code needs. It goes by names, not by what they resolve to:
+// that holds inside templates and unexpanded macros too, and errs only towards keeping more.
+
+namespace opforge::internal {
+
+using Names = std::unordered_set<std::string_view>;
+
+struct Reached {
+  /// By declaration.
+  std::vector<bool> kept;
+  /// The names that those use and that the source does not declare outside a class or a function.
+  Names undeclared;
+  /// Each `name` of a `std::name` in them; with `using namespace std`, every undeclared name too.
+  Names of_std;
+  /// Each `name` of a `name::` or `using namespace name` in them.
+  Names qualifiers;
+};
+
+/// A source's declarations, indexed by name.
+class Program {
+ public:
+  enum class Depth : std::uint8_t {
+    code,
+    /// Leaves out the bodies of functions that are not constexpr.
+    signatures,
+  };
+
+  explicit Program(const Inspection& inspection);
+
+  [[nodiscard]] const TokenStream& stream() const { return stream_; }
+  [[nodiscard]] const Declarations& declarations() const { return declarations_; }
+  [[nodiscard]] const Declaration& operator[](std::size_t index) const {
+    return declarations_.list[index];
+  }
+
+  /// Every declaration of a kernel, and of a variable in device memory, in order.
+  [[nodiscard]] std::vector<std::size_t> kernels() const;
+  [[nodiscard]] std::vector<std::size_t> device_variables() const;
+  [[nodiscard]] std::string qualified_name(std::size_t index) const;
+
+  /// What `roots` need, and what the names in `expression` do.
+  [[nodiscard]] Reached reach(const std::vector<std::size_t>& roots, Depth depth,
+                              std::string_view expression = {}) const;
+
+ private:
+  class Walk;
+
+  /// Whether these tokens name something of a library that device code cannot have.
+  [[nodiscard]] bool is_foreign(std::size_t begin, std::size_t end) const;
+  [[nodiscard]] bool is_foreign_name(std::size_t at) const;
+  /// Whether each name in it is of a type or a constant.
+  [[nodiscard]] bool is_constant(const Declaration& declaration) const;
+  [[nodiscard]] static bool is_data_member(const Declaration& declaration);
+
+  TokenStream stream_;
+  Declarations declarations_;
+  /// Those outside classes.
+  std::unordered_multimap<std::string_view, std::size_t> by_name_;
+  /// The `const` variables whose values a compiler knows.
+  std::set<std::size_t> constants_;
+  Names namespaces_;
+  Names classes_;
+  /// Classes with a foreign data member or base.
+  Names host_classes_;
+  /// Names that stand anywhere without a `::` after them, which no missing namespace does.
+  Names unqualified_;
+};
+
+}  // namespace opforge::internal

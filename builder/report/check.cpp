@@ -1,0 +1,157 @@
+#include "builder/report/check.hpp"
+
+#include <algorithm>
+
+#include "builder/compile/outlines.hpp"
+#include "builder/generate/kernel_name.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+struct Outcome {
+  Request request;
+  std::vector<EmulatedLine> emulated;
+  Slots parameters;
+  std::optional<Error> error;
+};
+
+/// A diagnosis is of use on a machine with no GPU too.
+std::string arch_list_for(const std::string& flag) {
+  try {
+    select_targets(flag);
+    return flag;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::no_device || !trim(flag).empty()) {
+      throw;
+    }
+    return "7.5 8.0 9.0";
+  }
+}
+
+std::vector<CheckedKernel> kernels_of(const OpSource& op, const Outline& outline) {
+  std::vector<CheckedKernel> kernels;
+  for (OutlineKernel kernel : outline.kernels) {
+    const std::vector<Variant> variants = variants_in(op, {.kernels = {kernel}});
+    kernel.instances.clear();
+    std::ranges::transform(variants, std::back_inserter(kernel.instances), &Variant::name);
+    const auto path = op.sources().paths.find(kernel.file);
+    kernel.file = path == op.sources().paths.end() ? kernel.file : path->second.native();
+    kernels.push_back({kernel, declaration_of(kernel)});
+  }
+  return kernels;
+}
+
+/// An op.toml has no outline, so its variants are listed as they were compiled.
+std::vector<CheckedKernel> kernels_of(const OpSource& op, const std::vector<Outcome>& outcomes) {
+  std::vector<CheckedKernel> kernels;
+  for (const Variant& variant : op.variants()) {
+    const SourceSet& sources = *op.request(variant, {}).headers;
+    OutlineKernel kernel{
+        .name = variant.name, .file = sources.paths.at(sources.root), .instances = {variant.name}};
+    const auto built = std::ranges::find_if(outcomes, [&](const Outcome& outcome) {
+      return outcome.request.variant == variant.name && !outcome.error;
+    });
+    for (const Slot& parameter : built == outcomes.end() ? Slots{} : built->parameters) {
+      kernel.parameters.push_back({.name = parameter.name, .type = parameter.type});
+    }
+    kernels.push_back({kernel, declaration_of(kernel)});
+  }
+  return kernels;
+}
+
+std::vector<Cause> emulation_notes(const std::vector<const Outcome*>& outcomes) {
+  std::map<LogPlace, std::set<std::string>> operations;
+  for (const Outcome* outcome : outcomes) {
+    for (const auto& [file, line, operation] : outcome->emulated) {
+      const auto& paths = outcome->request.headers->paths;
+      operations[{paths.contains(file) ? paths.at(file).native() : file, line}].insert(operation);
+    }
+  }
+  std::vector<Cause> notes;
+  notes.reserve(operations.size());
+  for (const auto& [place, names] : operations) {
+    notes.push_back({place, "emulated through fp32: " + join({names.begin(), names.end()}, ", ")});
+  }
+  return notes;
+}
+
+TargetCheck check_target(const OpSource& op, const Target& target,
+                         const std::vector<Outcome>& outcomes, const PrebuildOptions& options,
+                         CauseFinder& finder) {
+  std::vector<const Outcome*> own;
+  for (const Outcome& outcome : outcomes) {
+    if (outcome.request.target == target) {
+      own.push_back(&outcome);
+    }
+  }
+  TargetCheck result{.name = target.name(), .notes = emulation_notes(own)};
+  for (const Outcome* outcome : own) {
+    const SourceSet& sources = *outcome->request.headers;
+    if (outcome->error && outcome->error->code() == ErrorCode::unsupported &&
+        options.kernels.empty()) {
+      result.notes.push_back(
+          {{sources.paths.at(sources.root), 0},
+           formatted("{} is left out for this target", outcome->request.variant)});
+    } else if (outcome->error) {
+      finder.add(op, outcome->request, outcome->error->what(), result.problems);
+    }
+  }
+  std::ranges::stable_sort(result.problems, {}, &Cause::place);
+  return result;
+}
+
+}  // namespace
+
+CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions options) {
+  const auto op = catalog.open(options.ops.at(0), options.source);
+  options.arch = arch_list_for(options.arch);
+  Targets targets;
+  for (const Target& listed : select_targets(options.arch).targets) {
+    if (const Target target = op->preferred(listed); std::ranges::count(targets, target) == 0) {
+      targets.push_back(target);
+    }
+  }
+  CheckResult result;
+  try {
+    if (!op->has_manifest()) {
+      result.kernels = kernels_of(*op, outline_of(resolver, *op, OutlineDepth::instances));
+    }
+  } catch (const Error& error) {
+    const auto problems = errors_in(error.what(), op->sources());
+    if (error.code() != ErrorCode::compile_failed || problems.empty()) {
+      throw;
+    }
+    for (const Target& target : targets) {
+      result.targets.push_back({target.name(), problems});
+    }
+    return result;
+  }
+
+  std::vector<Outcome> outcomes;
+  options.on_result = [&](const Request& request, const Artifact* artifact, const Error* error) {
+    outcomes.push_back(artifact != nullptr
+                           ? Outcome{request, artifact->emulated, artifact->parameters}
+                           : Outcome{.request = request, .error = *error});
+  };
+  const PrebuildResult built = prebuild(resolver, catalog, options);
+  result.ok = built.errors.empty();
+  // They finish in any order, and the answer must not depend on that.
+  std::ranges::sort(outcomes, {}, [](const Outcome& outcome) { return outcome.request.variant; });
+  if (op->has_manifest()) {
+    result.kernels = kernels_of(*op, outcomes);
+  }
+  CauseFinder finder(resolver);
+  for (const Target& target : targets) {
+    TargetCheck& checked =
+        result.targets.emplace_back(check_target(*op, target, outcomes, options, finder));
+    for (const auto& skip : built.skipped) {
+      if (skip.target == checked.name) {
+        checked.problems.push_back({{op->sources().paths.at(op->sources().root), 0}, skip.reason});
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "builder/compile/prebuild.hpp"
+#include "builder/generate/outline.hpp"
+#include "builder/report/causes.hpp"
+
+namespace opforge::internal {
+
+struct TargetCheck {
+  std::string name;
+  std::vector<Cause> problems;
+  /// What builds, and should be known: lines that are emulated, kernels that are left out.
+  std::vector<Cause> notes;
+};
+
+struct CheckedKernel {
+  /// Its `file` is the real path, and its `instances` are the variants' whole names.
+  OutlineKernel outline;
+  std::string declaration;
+};
+
+struct CheckResult {
+  std::vector<CheckedKernel> kernels;
+  std::vector<TargetCheck> targets;
+  /// Whether `opforge build` succeeds, given the same.
+  bool ok = false;
+};
+
+/// Prebuilds one user's op into the cache, and explains how that went. So it cannot disagree with a
+/// build, which afterwards finds its work done.
+CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions options);
+
+}  // namespace opforge::internal

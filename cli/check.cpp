@@ -1,0 +1,134 @@
+#include "builder/report/check.hpp"
+
+#include "cli/flags.hpp"
+#include "cli/terminal.hpp"
+#include "ops/catalog.hpp"
+#include "support/format.hpp"
+#include "support/json.hpp"
+
+namespace opforge::internal {
+namespace {
+
+struct CheckFlags {
+  std::string file;
+  std::string arch;
+  SourceFlags source;
+};
+
+std::string message_of(const Cause& cause) {
+  if (cause.first_target.empty()) {
+    return cause.message;
+  }
+  return formatted("needs {}, which {} is the first to have: {}",
+                   cause.feature.empty() ? "a feature" : cause.feature, cause.first_target,
+                   cause.message);
+}
+
+Json json_of(const std::vector<Cause>& causes) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  Json list = Json::array();
+  for (const Cause& cause : causes) {
+    Json more = Json::array();
+    for (const auto& [file, line] : cause.more) {
+      more.push_back({{"file", file}, {"line", line}});
+    }
+    list.push_back({{"file", cause.place.file},
+                    {"line", cause.place.line},
+                    {"message", message_of(cause)},
+                    {"feature", or_null(cause.feature)},
+                    {"first_target", or_null(cause.first_target)},
+                    {"also_at", more}});
+  }
+  return list;
+}
+
+Json json_of(const CheckResult& result) {
+  Json kernels = Json::array();
+  for (const auto& [kernel, declaration] : result.kernels) {
+    Json parameters = Json::array();
+    for (const OutlineParameter& parameter : kernel.parameters) {
+      parameters.push_back({{"name", parameter.name}, {"type", parameter.type}});
+    }
+    Json template_parameters = Json::array();
+    for (const TemplateParameter& parameter : kernel.template_parameters) {
+      template_parameters.push_back({{"name", parameter.name}, {"type", parameter.type}});
+    }
+    kernels.push_back({{"name", kernel.name},
+                       {"params", parameters},
+                       {"template_params", template_parameters},
+                       {"variants", kernel.instances},
+                       {"file", kernel.file},
+                       {"line", kernel.line}});
+  }
+  Json targets = Json::array();
+  for (const TargetCheck& target : result.targets) {
+    targets.push_back({{"name", target.name},
+                       {"ok", target.problems.empty()},
+                       {"problems", json_of(target.problems)},
+                       {"notes", json_of(target.notes)}});
+  }
+  return {{"kernels", kernels}, {"targets", targets}};
+}
+
+void print_causes(const std::vector<Cause>& causes, std::string_view label) {
+  for (const Cause& cause : causes) {
+    const std::string line = cause.place.line > 0 ? formatted(":{}", cause.place.line) : "";
+    const std::size_t more = cause.more.size();
+    print_line(formatted(
+        "  {}{}: {}{}{}", cause.place.file, line, label, message_of(cause),
+        more == 0 ? "" : formatted(" (and on {} more line{})", more, more == 1 ? "" : "s")));
+  }
+}
+
+void print(const CheckResult& result) {
+  for (const auto& [kernel, declaration] : result.kernels) {
+    print_line(declaration);
+    if (!kernel.template_parameters.empty()) {
+      print_line("  as " +
+                 (kernel.instances.empty() ? "no instance" : join(kernel.instances, "; ")));
+    }
+  }
+  print_line("");
+  for (const TargetCheck& target : result.targets) {
+    print_line(formatted("{}: {}", target.name,
+                         target.problems.empty() ? painted("builds", Colour::green)
+                                                 : painted("does not build", Colour::red)));
+    print_causes(target.problems, "");
+    print_causes(target.notes, "note: ");
+  }
+}
+
+int run_check(const CheckFlags& flags, bool json) {
+  Resolver resolver(Settings::from_environment());
+  const CheckResult result = check(resolver, builtin_catalog(),
+                                   {.ops = {flags.file},
+                                    .arch = flags.arch,
+                                    .source = flags.source.source(),
+                                    .kernels = flags.source.kernels,
+                                    .on_progress = show_progress});
+  if (json) {
+    print_line(json_text(json_of(result)));
+  } else {
+    print(result);
+  }
+  return result.ok ? exit_done : exit_failed;
+}
+
+}  // namespace
+
+void add_check_command(CLI::App& app, Invocation& invocation) {
+  const auto flags = std::make_shared<CheckFlags>();
+  CLI::App& command =
+      *app.add_subcommand("check", "List a source's kernels, and say which targets it builds for");
+  command.add_option("file", flags->file, "A .cu file, or a folder that has an op.toml")
+      ->type_name("FILE")
+      ->required();
+  add_arch_flag(command, flags->arch, "The targets");
+  flags->source.add_to(command);
+  add_json_flag(command, invocation);
+  command.callback([flags, &invocation] {
+    invocation.run = [flags, &invocation] { return run_check(*flags, invocation.json); };
+  });
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "opforge/builder.hpp"
+#include "opforge/detail/signature.hpp"
+
+namespace opforge::detail {
+
+/// What the Python module needs beyond the API, since it learns its arguments' types at run time.
+struct OPFORGE_API Access {
+  /// As JSON (see builder/generate/outline.hpp); empty if the op has none.
+  static std::string outline(const Op& op);
+  /// Whether it is a .cu file, and so has the standard headers' names without including them.
+  static bool is_file(const Op& op);
+  static bool has_manifest(const Op& op);
+  static Slot variable(const Op& op, std::string_view name);
+
+  static std::string name(const Kernel& kernel);
+  /// The device that a launch with these would use.
+  static int device_for(int device, Stream stream);
+  /// Loads the kernel if need be. The result lasts as long as the kernel.
+  static const std::vector<Slot>& parameters(const Kernel& kernel, int device);
+  static void launch(const Kernel& kernel, const Launch& config, Arguments arguments);
+
+  /// See builder/runtime/conversion.hpp.
+  static Misfit convert(const Slot& slot, const ArgumentType& given, const void* value,
+                        void* destination);
+  static bool holds_elements_of(const Slot& slot, const ArgumentType& given);
+  static std::string_view name_of(Scalar scalar);
+};
+
+}  // namespace opforge::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "opforge/detail/access.hpp"
+#include "python/tensor.hpp"
+
+namespace opforge::python {
+
+/// The memory of a PyTorch tensor, or of any array that speaks DLPack.
+struct Array {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+  /// As a pointer to its elements.
+  detail::ArgumentType type;
+  /// A CUDA ordinal, or `on_host`.
+  int device = on_host;
+  bool contiguous = true;
+};
+
+/// The ordinal of an integer, a `torch.device` or a `cupy.cuda.Device`; `infer_device` for None.
+int device_of(nb::handle device);
+
+/// Reads the arrays of one call, and works out its stream from them.
+class ArrayReader {
+ public:
+  /// `stream` is None, an address, or a stream of PyTorch's, CuPy's or cuda.core's.
+  explicit ArrayReader(nb::handle stream = Py_None);
+
+  /// Nothing if it is no array. The memory stays valid for as long as this and the object do.
+  std::optional<Array> read(nb::handle object, const char* name = "an argument");
+
+  /// The stream that was given; else the current one of the first array's library; else PyTorch's
+  /// or CuPy's, if it is in use. DLPack arrays have been made ready for it.
+  Stream stream(int device);
+  /// Null unless one was given.
+  [[nodiscard]] Stream given_stream() const { return given_; }
+
+ private:
+  Array read_tensor(nb::handle object, const char* name);
+  Array read_dlpack(nb::handle object, const char* name);
+
+  Stream given_ = nullptr;
+  std::optional<Stream> stream_;
+  std::vector<std::shared_ptr<void>> views_;
+};
+
+}  // namespace opforge::python
