@@ -7,7 +7,7 @@ if(NOT TARGET opforge::opforge)
   find_package(opforge REQUIRED)
 endif()
 
-foreach(name adam scale)
+foreach(name adam scale softplus)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE opforge::opforge)
 endforeach()

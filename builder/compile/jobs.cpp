@@ -32,7 +32,8 @@ void apply(const Slice& slice, NvrtcJob& job) {
   for (const auto& [name, text] : slice.files) {
     job.headers[name] = text;
   }
-  job.source = slice.preamble + job.source;
+  const std::string address = "&" + slice.entry;
+  job.source = slice.preamble + replace_all(job.source, std::exchange(job.entry, address), address);
   // nvcc lets device code use constexpr functions and constants that are not marked for it.
   add_option(job, "--device-as-default-execution-space");
   if (mentions(job, "__int128") || mentions(job, "__uint128")) {

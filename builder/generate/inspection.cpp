@@ -61,14 +61,19 @@ Inspection Inspection::decode(const Strings& fields) {
 }
 
 Strings Slice::encode() const {
-  return {pack_files(files),      preamble,
-          pack_fields(missing),   has_kernel ? "1" : "0",
-          pack_slots(parameters), pack_slots(variables)};
+  return {pack_files(files),
+          preamble,
+          pack_fields(missing),
+          has_kernel ? "1" : "0",
+          pack_slots(parameters),
+          pack_slots(variables),
+          entry};
 }
 
 Slice Slice::decode(const Strings& fields) {
   return {.files = files_in(fields.at(0)),
           .preamble = fields.at(1),
+          .entry = fields.at(6),
           .missing = list_in(fields.at(2)),
           .has_kernel = fields.at(3) == "1",
           .parameters = decode_slots(nlohmann::json::parse(fields.at(4))),

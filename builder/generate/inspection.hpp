@@ -40,6 +40,8 @@ struct Slice {
   FileTexts files;
   /// What must come before them.
   std::string preamble;
+  /// The kernel's name in them, which differs if it shared its own with other functions.
+  std::string entry;
   /// Headers that were included and not found, and that are not known to be for the host.
   Strings missing;
   /// False if the source has no kernel of that name for this target.

@@ -208,14 +208,16 @@ Variant choose_variant(const OpSource& op, const std::optional<Outline>& outline
   const KernelName wanted = parse_name(name);
   const auto found =
       outline ? kernels_named(*outline, wanted) : std::vector<const OutlineKernel*>();
-  if (found.size() == 1) {
+  // In a string, which is not sliced, a parameter list also tells a kernel from other functions.
+  if (found.size() == 1 &&
+      (in_file || wanted.parameters.empty() || !found.front()->overload.empty())) {
     return variant_of(*found.front(), wanted, in_file);
   }
   Strings choices;
   for (const OutlineKernel* kernel : found) {
     choices.push_back(kernel->name + kernel->overload);
   }
-  if (!choices.empty()) {
+  if (choices.size() > 1) {
     fail(ErrorCode::invalid_argument, "{} has several kernels {}. Name one of: {}", op.name(),
          quote(name), join(choices, "; "));
   }

@@ -1,6 +1,7 @@
 #include "builder/inspect/blanking.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "support/format.hpp"
 
@@ -124,7 +125,8 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
     const auto count =
         static_cast<std::size_t>(std::count(kept.begin() + begin, kept.begin() + end, true));
     Edits& file = edits[first.file];
-    if (count == end - begin) {
+    if (count == end - begin && std::none_of(tokens.begin() + begin, tokens.begin() + end,
+                                             std::mem_fn(&Token::is_renamed))) {
       file.keep(first.span);
     } else if (count == 0) {
       const bool continues = begin > 0 && !kept[begin - 1] &&

@@ -151,19 +151,28 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
 }
 
 Slice make_slice(const Inspection& inspection) {
-  const Program program(inspection);
+  Program program(inspection);
   Indexes kernels = candidates_for(program, inspection);
   const bool of_templates = inspection.entry == templates_entry;
+  std::string entry = inspection.entry;
+  if (!of_templates && !kernels.empty() && program.shares_name(kernels.front())) {
+    constexpr std::string_view suffix = "_as_kernel";
+    entry.insert(std::min(entry.find('<'), entry.size()), suffix);
+    for (const std::size_t index : kernels) {
+      program.rename(index, suffix);
+    }
+  }
   Slice slice{.has_kernel = of_templates || std::ranges::any_of(kernels, [&](std::size_t index) {
                               return program[index].body < program[index].end;
                             })};
   Parsed parsed = parse_signatures(program, joined(kernels, program.device_variables()), inspection,
-                                   of_templates ? "" : inspection.entry);
+                                   of_templates ? "" : entry);
   if (parsed.entry) {
     kernels = std::move(parsed.entry->declarations);
     slice.parameters = std::move(parsed.entry->parameters);
   }
-  const Reached reached = program.reach(kernels, Depth::code, inspection.entry);
+  const Reached reached = program.reach(kernels, Depth::code, entry);
+  slice.entry = entry;
   for (const std::size_t index : program.device_variables()) {
     for (const std::string_view name :
          reached.kept[index] ? program[index].names : decltype(Declaration::names)()) {

@@ -180,6 +180,14 @@ bool is_builtin(std::string_view name) {
          element_named(name) != Scalar::record;
 }
 
+bool is_builtin_function(std::string_view name) {
+  return standard_offers()[1].words.contains(name) ||
+         is_among(
+             name,
+             " all any ballot clock min max umin umax norm normf rnorm rsqrt rsqrtf rcbrt "
+             "exp10 sincos sinpi cospi erfinv normcdf saturate mulhi mul24 j0 j1 jn y0 y1 yn ");
+}
+
 bool is_device_namespace(std::string_view name) {
   return is_among(name, " cuda cub thrust nvcuda wmma cooperative_groups nv ");
 }

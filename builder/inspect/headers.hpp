@@ -18,6 +18,8 @@ bool prelude_has_std(std::string_view name);
 bool prelude_has_torch(std::string_view name);
 /// Whether device code has this name with no header of the user's.
 bool is_builtin(std::string_view name);
+/// Whether NVRTC has a function of this name that does not start with an underscore.
+bool is_builtin_function(std::string_view name);
 /// Whether it is the namespace of one of CUDA's libraries for device code.
 bool is_device_namespace(std::string_view name);
 

@@ -29,6 +29,11 @@ Program::Program(const Inspection& inspection)
          introduces ? declaration.names : decltype(declaration.names)()) {
       by_name_.emplace(name, index);
     }
+    if (stream_.text(declaration.begin) == "namespace" &&
+        !is_foreign_namespace(stream_.text(
+            declaration.name_at + (stream_.text(declaration.name_at + 2) == "::" ? 3 : 2)))) {
+      namespaces_.insert(stream_.text(declaration.name_at));
+    }
     if (declaration.kind == Kind::type && declaration.name_at != nowhere &&
         !declaration.is_specialization) {
       classes_.insert(stream_.text(declaration.name_at));
@@ -98,7 +103,8 @@ bool Program::is_foreign_name(std::size_t at) const {
   }
   const std::string_view member = stream_.text(at + 2);
   if (name == "std") {
-    return !prelude_has_std(member);
+    // An overload that tests a trait must not go, or another would be chosen without a word.
+    return !prelude_has_std(member) && !member.starts_with("is_");
   }
   if (is_among(name, " at c10 torch ")) {
     return !prelude_has_torch(member) && !by_name_.contains(member) &&
@@ -107,7 +113,27 @@ bool Program::is_foreign_name(std::size_t at) const {
   if (name == "thrust") {
     return member.ends_with("_vector") || member == "device_ptr";
   }
-  return !is_device_namespace(name) && !namespaces_.contains(name) && !unqualified_.contains(name);
+  return is_foreign_namespace(name) && !unqualified_.contains(name) && !name.starts_with("__");
+}
+
+bool Program::is_foreign_namespace(std::string_view name) const {
+  return name != "std" && !is_device_namespace(name) && !namespaces_.contains(name);
+}
+
+bool Program::shares_name(std::size_t kernel) const {
+  const std::string_view name = stream_.text(declarations_.list[kernel].name_at);
+  const auto [first, last] = by_name_.equal_range(name);
+  return is_builtin_function(name) || std::any_of(first, last, [&](const auto& entry) {
+           const Declaration& other = declarations_.list[entry.second];
+           return other.kind == Kind::function && !other.is_kernel &&
+                  (other.on_device || other.is_constexpr || other.is_template);
+         });
+}
+
+void Program::rename(std::size_t index, std::string_view suffix) {
+  Token& name = stream_.tokens[declarations_.list[index].name_at];
+  name.text = *stream_.spellings.insert(std::string(name.text).append(suffix)).first;
+  name.is_renamed = true;
 }
 
 bool Program::is_constant(const Declaration& declaration) const {

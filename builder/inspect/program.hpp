@@ -46,6 +46,11 @@ class Program {
   [[nodiscard]] std::vector<std::size_t> device_variables() const;
   [[nodiscard]] std::string qualified_name(std::size_t index) const;
 
+  /// Whether a function that is no kernel has this kernel's name, which then does not identify it.
+  [[nodiscard]] bool shares_name(std::size_t kernel) const;
+  /// Only in that one declaration.
+  void rename(std::size_t index, std::string_view suffix);
+
   /// What `roots` need, and what the names in `expression` do.
   [[nodiscard]] Reached reach(const std::vector<std::size_t>& roots, Depth depth,
                               std::string_view expression = {}) const;
@@ -56,6 +61,7 @@ class Program {
   /// Whether these tokens name something of a library that device code cannot have.
   [[nodiscard]] bool is_foreign(std::size_t begin, std::size_t end) const;
   [[nodiscard]] bool is_foreign_name(std::size_t at) const;
+  [[nodiscard]] bool is_foreign_namespace(std::string_view name) const;
   /// Whether each name in it is of a type or a constant.
   [[nodiscard]] bool is_constant(const Declaration& declaration) const;
   [[nodiscard]] static bool is_data_member(const Declaration& declaration);

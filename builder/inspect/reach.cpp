@@ -96,7 +96,7 @@ class Program::Walk {
           continue;
         }
       }
-      if (at == declaration.name_at) {
+      if (at == declaration.name_at && (declaration.kind != Kind::alias || before != "::")) {
         (declaration.parent == nowhere ? plain_ : members_).insert(name);
         continue;
       }

@@ -167,7 +167,13 @@ class Reader {
       kind = token.is(clang::tok::identifier) ? Token::Kind::identifier : Token::Kind::keyword;
     }
     stream_.tokens.push_back({text, kind, *file, {begin, end}, sources.getLineNumber(id, begin)});
-    if (stream_.tokens.size() > most_tokens) {
+    const std::vector<Token>& tokens = stream_.tokens;
+    if (tokens.size() > most_tokens_of_a_macro && token.getLocation().isMacroID() &&
+        tokens[tokens.size() - 1 - most_tokens_of_a_macro].span == tokens.back().span) {
+      refuse(range.getBegin(),
+             formatted("this macro expands to over {} tokens", most_tokens_of_a_macro));
+    }
+    if (tokens.size() > most_tokens) {
       refuse(range.getBegin(), formatted("the source expands to over {} tokens", most_tokens));
     }
   }

@@ -29,6 +29,7 @@ struct Token {
   /// Where it is written; or else the whole use of the outermost macro that it came from.
   Span span;
   std::uint32_t line = 0;
+  bool is_renamed = false;
 };
 
 struct Directive {
@@ -78,8 +79,9 @@ struct TokenStream {
 std::map<std::string, std::string> host_macros(CudaVersion nvrtc);
 
 inline constexpr std::size_t most_tokens = std::size_t{1} << 22;
+inline constexpr std::size_t most_tokens_of_a_macro = std::size_t{1} << 19;
 
-/// Throws for an include cycle, and past `most_tokens`. The result points into `inspection`.
+/// Throws for an include cycle, and past those limits. The result points into `inspection`.
 TokenStream preprocess(const Inspection& inspection);
 
 }  // namespace opforge::internal

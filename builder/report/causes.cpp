@@ -148,7 +148,10 @@ void CauseFinder::add(const OpSource& op, const Request& request, const std::str
     if (known == causes.end()) {
       causes.push_back(std::move(cause));
     } else if (!is_at(*known, cause.place)) {
-      known->more.push_back(cause.place);
+      if (known->message == cause.message && cause.place < known->place) {
+        std::swap(known->place, cause.place);
+      }
+      known->more.insert(std::ranges::upper_bound(known->more, cause.place), cause.place);
     }
   }
 }

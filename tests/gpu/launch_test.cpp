@@ -66,9 +66,10 @@ TEST_F(Launches, WithWrongArgumentsAreRefusedAndChangeNothing) {
     return message_of(ErrorCode::invalid_argument, [&] { add.launch(config, arguments...); });
   };
   auto* data = values.data<int>();
-  EXPECT_THAT(refusal({}, data), HasSubstr("it takes 2 arguments, and was given 1"));
+  EXPECT_THAT(refusal({}, data),
+              HasSubstr("it takes 2 arguments (int* values, int amount), and was given 1"));
   EXPECT_THAT(refusal({}, data, 1, 2), HasSubstr("was given 3"));
-  EXPECT_THAT(refusal({}, data, 1L), HasSubstr("argument 2 has 8 bytes, and the kernel takes 4"));
+  EXPECT_THAT(refusal({}, data, 1.5), HasSubstr("'amount' takes int, and was given float64"));
   EXPECT_THAT(refusal({.grid = 0}, data, 1), HasSubstr("grid 0 x 1 x 1"));
   EXPECT_THAT(refusal({.grid = (1LL << 32) + 1}, data, 1), HasSubstr("each extent"));
   EXPECT_THAT(refusal({.grid = {1, 70000}}, data, 1), HasSubstr("65535"));

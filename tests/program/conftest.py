@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sandbox import BUILD, PROGRAM, Sandbox
+from sandbox import BUILD, PROGRAM, ROOT, Sandbox
 
 # A background job inherits an ignored SIGINT, and would pass that on to the programs under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -72,5 +72,6 @@ def gpu(box, machine):
         "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES"),
         "OPFORGE_NVRTC": machine["nvrtc"]["path"],
         "OPFORGE_REQUIRE_GPU": "1",
+        "OPFORGE_TEST_ROOT": ROOT,
     }
     return box

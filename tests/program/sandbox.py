@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("OPFORGE_BUILD_DIR", ROOT / "build"))
 PROGRAM = BUILD / "bin/opforge"
 USE_OP = BUILD / "tests/use_op"
+SOURCES = ROOT / "tests/data/sources"
 PATIENCE = 240
 
 ADAM_VARIANTS = 10
@@ -118,6 +119,12 @@ class Sandbox:
         for name, text in {"op.toml": manifest, "pair.cu": source, **(headers or {})}.items():
             (path / name).parent.mkdir(parents=True, exist_ok=True)
             (path / name).write_text(text)
+        return path
+
+    def file(self, text=KERNEL, name="pair.cu"):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return path
 
     def kernel_blobs(self):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 from sandbox import BUILD, ROOT, USE_OP
@@ -24,6 +25,24 @@ def test_the_example_of_a_users_op_runs(gpu):
         "100000 of 100000"
         in gpu.execute(BUILD / "bin/example_scale", ROOT / "examples/scale").stdout
     )
+
+
+def test_the_examples_of_a_cu_file_run(gpu):
+    gpu.execute(BUILD / "bin/example_softplus", ROOT / "examples/softplus.cu")
+    output = gpu.execute(sys.executable, ROOT / "examples/softplus.py", PYTHONPATH=os.pathsep.join(sys.path)).stdout
+    assert "it agrees with PyTorch" in output
+    assert "'x' takes const __half*, and was given an array of float32" in output
+
+
+def test_emulated_half_arithmetic_is_right_as_sm_52_code(gpu, nvrtc12):
+    tests = ROOT / "tests/pytorch/test_user_kernels.py"
+    output = gpu.execute(
+        *(sys.executable, "-m", "pytest", tests, "-k", "half_arithmetic or dispatch or unedited"),
+        PYTHONPATH=os.pathsep.join(sys.path),
+        OPFORGE_NVRTC=nvrtc12,
+        OPFORGE_TEST_TARGET="compute_52",
+    ).stdout
+    assert " 10 passed" in output
 
 
 def assert_every_op_verifies(gpu, **env):

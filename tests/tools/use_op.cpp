@@ -2,7 +2,8 @@
 // compiled, or the error.
 //
 //   use_op adam [DEVICE [GRAD_DEVICE [STREAM_DEVICE]]]
-//   use_op pair FOLDER FIRST_DEVICE SECOND_DEVICE     launches `pair(float*, float*)`
+//   use_op pair PATH FIRST_DEVICE SECOND_DEVICE     launches `pair(float*, float*)`
+//   use_op text SOURCE FIRST_DEVICE SECOND_DEVICE   the same, from a string
 //   use_op fork     reports, and compiles in this process; then a child runs `adam`
 //
 // Device 0 is the thread's current one, and must still be so afterwards.
@@ -44,7 +45,8 @@ void run_adam(const Builder& builder, const Strings& words) {
 void run_pair(const Builder& builder, const Strings& words) {
   const DeviceBuffer first(sizeof(float), std::stoi(words.at(2)));
   const DeviceBuffer second(sizeof(float), std::stoi(words.at(3)));
-  builder.load(words.at(1)).kernel("pair").launch({}, first.data<float>(), second.data<float>());
+  const Op op = words[0] == "text" ? builder.compile({"pair", words[1]}) : builder.load(words[1]);
+  op.kernel("pair").launch({}, first.data<float>(), second.data<float>());
 }
 
 /// The child's exit status in the parent, and nothing in the child.
@@ -71,7 +73,7 @@ int run(const Strings& words) {
     }
   }
   set_device(0);
-  if (words[0] == "pair") {
+  if (words[0] == "pair" || words[0] == "text") {
     run_pair(builder, words);
   } else {
     run_adam(builder, words);

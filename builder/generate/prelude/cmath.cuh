@@ -23,6 +23,36 @@
 #define M_SQRT1_2 0.70710678118654752440
 
 #ifndef OPFORGE_INSPECTING
+// An integer counts as a double. NVRTC's overloads leave that ambiguous.
+// clang-format off
+#define OPFORGE_OF_INTEGER(name) \
+  template <class T, class = decltype(T() % 1)> __device__ double name(T x) { return name(double(x)); }
+OPFORGE_OF_INTEGER(sqrt) OPFORGE_OF_INTEGER(exp) OPFORGE_OF_INTEGER(exp2) OPFORGE_OF_INTEGER(log)
+OPFORGE_OF_INTEGER(log2) OPFORGE_OF_INTEGER(log10) OPFORGE_OF_INTEGER(sin) OPFORGE_OF_INTEGER(cos)
+OPFORGE_OF_INTEGER(ceil) OPFORGE_OF_INTEGER(floor) OPFORGE_OF_INTEGER(round) OPFORGE_OF_INTEGER(fabs)
+#undef OPFORGE_OF_INTEGER
+// clang-format on
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8
+    // NVRTC 12.0 declares pow for an integer exponent, and then cannot link it.
+    template <class T, class U, class = decltype(T() * 1.0)>
+    __device__ double opforge_pow(T base, U exponent) {
+  return pow(double(base), double(exponent));
+}
+template <class U, class = decltype(U() % 1)>
+__device__ float opforge_pow(float base, U exponent) {
+  return powf(base, float(exponent));
+}
+__device__ inline float opforge_pow(float base, float exponent) {
+  return powf(base, exponent);
+}
+#define pow opforge_pow
+#else
+            template <class T, class U, class = decltype(T() % 1)>
+            __device__ double pow(T base, U exponent) {
+  return pow(double(base), double(exponent));
+}
+#endif
+
 namespace std {
 // clang-format off
 using ::abs; using ::acos; using ::acosf; using ::acosh; using ::acoshf; using ::asin;
