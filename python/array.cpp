@@ -142,7 +142,7 @@ ArrayReader::ArrayReader(nb::handle stream) {
 }
 
 std::optional<Array> ArrayReader::read(nb::handle object, const char* name) {
-  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr()) || object.is_none()) {
+  if (is_plain_number(object) || object.is_none()) {
     return std::nullopt;
   }
   if (Tensor::is_one(object)) {

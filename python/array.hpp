@@ -23,6 +23,11 @@ struct Array {
   bool contiguous = true;
 };
 
+/// Whether it is exactly an `int` or a `float`, which is much the quickest thing to ask.
+inline bool is_plain_number(nb::handle value) {
+  return PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr());
+}
+
 /// The ordinal of an integer, a `torch.device` or a `cupy.cuda.Device`; `infer_device` for None.
 int device_of(nb::handle device);
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "python/packer.hpp"
@@ -16,6 +17,12 @@ namespace {
 using detail::Access;
 using detail::Slot;
 using Slots = std::vector<Slot>;
+
+constexpr const char* needs_extents = "a launch needs the keywords grid and block";
+
+/// A call's lists live on the stack, as far as they fit.
+template <typename T>
+using List = std::pmr::vector<T>;
 
 struct Argument {
   nb::handle value;
@@ -30,13 +37,14 @@ struct Call {
   nb::handle stream = Py_None;
   bool strided = false;
   /// Those by position come first.
-  std::vector<Argument> arguments;
+  List<Argument> arguments;
   std::vector<std::pair<std::string_view, nb::handle>> template_arguments;
 };
 
 std::int64_t integer_of(nb::handle value, std::string_view name) {
   std::int64_t number = 0;
-  if (PyFloat_Check(value.ptr()) || !nb::try_cast(value, number)) {
+  if (!nb::try_cast(value, number, /*convert=*/false) &&
+      (PyIndex_Check(value.ptr()) == 0 || !nb::try_cast(value, number))) {
     throw nb::type_error(
         (std::string(name) + " takes integers, and was given " + nb::repr(value).c_str()).c_str());
   }
@@ -44,7 +52,8 @@ std::int64_t integer_of(nb::handle value, std::string_view name) {
 }
 
 Dim3 extent_of(nb::handle value, std::string_view name) {
-  if (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value)) {
+  if (is_plain_number(value) ||
+      (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value))) {
     return integer_of(value, name);
   }
   std::array<std::int64_t, 3> sizes = {1, 1, 1};
@@ -85,6 +94,9 @@ bool read_option(std::string_view name, nb::handle value, Call& call) {
 
 /// As `_Chooser.choose` knows an argument: an array's dtype with a `*`, or a kind of value.
 std::string_view kind_of(nb::handle value) {
+  if (is_plain_number(value)) {
+    return PyLong_CheckExact(value.ptr()) ? "int" : "float";
+  }
   if (PyBool_Check(value.ptr())) {
     return "bool";
   }
@@ -108,12 +120,11 @@ std::string signature_of(const Slots& parameters) {
 }
 
 /// The argument for each parameter.
-std::vector<const Argument*> in_order(const std::vector<Argument>& arguments,
-                                      const Slots& parameters) {
+List<const Argument*> in_order(const List<Argument>& arguments, const Slots& parameters) {
   const auto refuse_call = [&](const std::string& cause) {
     throw nb::type_error((cause + ". It takes " + signature_of(parameters)).c_str());
   };
-  std::vector<const Argument*> ordered(parameters.size());
+  List<const Argument*> ordered(parameters.size(), arguments.get_allocator());
   for (std::size_t given = 0; given < arguments.size(); ++given) {
     const std::string_view keyword = arguments[given].keyword;
     const std::size_t index =
@@ -144,13 +155,17 @@ class Launcher {
   Launcher(nb::object choose, std::vector<std::string> template_names)
       : choose_(std::move(choose)), template_names_(std::move(template_names)) {}
 
-  void call(const nb::args& positional, const nb::kwargs& keywords) {
-    Call call = read_call(positional, keywords);
+  void call(PyObject* positional, PyObject* keywords) {
+    std::array<std::byte, 2048> stack;
+    std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+    Call call{.arguments = List<Argument>(&memory)};
+    read_call(positional, keywords, call);
     ArrayReader reader(call.stream);
     // PyTorch's stream is the one to use where there is a choice, so its tensors go first.
     for (const bool tensors : {true, false}) {
       for (Argument& argument : call.arguments) {
-        if (!argument.array && (!tensors || Tensor::is_one(argument.value))) {
+        if (!argument.array && !is_plain_number(argument.value) &&
+            (!tensors || Tensor::is_one(argument.value))) {
           argument.array = reader.read(argument.value);
         }
       }
@@ -173,15 +188,17 @@ class Launcher {
     const Slots* parameters = nullptr;
   };
 
-  [[nodiscard]] Call read_call(const nb::args& positional, const nb::kwargs& keywords) const {
-    Call call;
-    call.arguments.reserve(positional.size() + keywords.size());
-    for (const nb::handle value : positional) {
-      call.arguments.push_back({value});
+  void read_call(PyObject* positional, PyObject* keywords, Call& call) const {
+    const Py_ssize_t count = PyTuple_Size(positional);
+    call.arguments.reserve(count + PyDict_Size(keywords));
+    for (Py_ssize_t index = 0; index < count; ++index) {
+      call.arguments.push_back({PyTuple_GetItem(positional, index)});
     }
     int extents = 0;
-    for (const auto [key, value] : keywords) {
-      const auto name = nb::cast<std::string_view>(key);
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t next = 0; PyDict_Next(keywords, &next, &key, &value) != 0;) {
+      const auto name = nb::cast<std::string_view>(nb::handle(key));
       if (read_option(name, value, call)) {
         extents += name == "grid" || name == "block" ? 1 : 0;
       } else if (std::ranges::count(template_names_, name) > 0) {
@@ -191,9 +208,8 @@ class Launcher {
       }
     }
     if (extents != 2) {
-      throw nb::type_error("a launch needs the keywords grid and block");
+      throw nb::type_error(needs_extents);
     }
-    return call;
   }
 
   Chosen& choose(const Call& call) {
@@ -205,7 +221,11 @@ class Launcher {
     for (const auto& [name, value] : call.template_arguments) {
       key.append(name).append("=").append(nb::repr(value).c_str()).append(";");
     }
+    if (last_ != nullptr && last_->first == key) {
+      return last_->second;
+    }
     if (const auto known = chosen_.find(key); known != chosen_.end()) {
+      last_ = &*known;
       return known->second;
     }
     nb::list kinds;
@@ -245,14 +265,14 @@ class Launcher {
                    : Access::device_for(infer_device, reader.given_stream());
     }
     const Slots& parameters = parameters_on(chosen, device);
-    const std::vector<const Argument*> ordered = in_order(call.arguments, parameters);
+    const List<const Argument*> ordered = in_order(call.arguments, parameters);
     const auto words_of = [](const Slot& slot) { return (slot.size + 7) / 8; };
     std::size_t words = 0;
     for (const Slot& parameter : parameters) {
       words += words_of(parameter);
     }
     // One block holds the address of each value, and then the values.
-    std::vector<void*> block(parameters.size() + words);
+    List<void*> block(parameters.size() + words, call.arguments.get_allocator());
     Packer packer(reader, call.config.device, call.strided);
     for (std::size_t index = 0, next = parameters.size(); index < parameters.size(); ++index) {
       block[index] = static_cast<void*>(block.data() + next);
@@ -273,6 +293,9 @@ class Launcher {
     }
     call.config.device = device;
     call.config.stream = reader.stream(device);
+    if (reader.given_stream() != nullptr) {
+      Access::device_for(device, reader.given_stream());  // Throws if it is another device's.
+    }
     const nb::gil_scoped_release released;
     Access::launch(chosen.kernel, call.config, {block.data(), nullptr, parameters.size()});
   }
@@ -281,14 +304,32 @@ class Launcher {
   std::vector<std::string> template_names_;
   /// The GIL guards it. Entries are never removed, so a launch may hold on to one.
   std::unordered_map<std::string, Chosen> chosen_;
+  std::pair<const std::string, Chosen>* last_ = nullptr;
 };
+
+/// As a method, `__call__` would have its arguments packed and unpacked twice more.
+PyObject* call_launcher(PyObject* self, PyObject* positional, PyObject* keywords) {
+  try {
+    if (!nb::inst_ready(self) || keywords == nullptr) {
+      throw nb::type_error(needs_extents);
+    }
+    nb::inst_ptr<Launcher>(self)->call(positional, keywords);
+    return nb::none().release().ptr();
+  } catch (...) {
+    // A bound function turns it into Python's exception, as for any other call.
+    const nb::object raise =
+        nb::cpp_function([failure = std::current_exception()] { std::rethrow_exception(failure); });
+    return PyObject_CallNoArgs(raise.ptr());
+  }
+}
 
 }  // namespace
 
 void bind_launcher(nb::module_& module) {
-  nb::class_<Launcher>(module, "Launcher")
-      .def(nb::init<nb::object, std::vector<std::string>>())
-      .def("__call__", &Launcher::call);
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_call, reinterpret_cast<void*>(call_launcher)}, {0, nullptr}}};
+  nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
+      .def(nb::init<nb::object, std::vector<std::string>>());
 }
 
 }  // namespace opforge::python

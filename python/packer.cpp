@@ -49,7 +49,7 @@ bool is_ctypes_scalar(nb::handle value) {
 
 void store_number(const Trail& trail, nb::handle value, std::byte* destination) {
   const Scalar scalar = trail.slot.scalar;
-  if (PyLong_Check(value.ptr())) {
+  if (PyLong_CheckExact(value.ptr())) {
     store_integer(trail, value, destination);
   } else if (PyFloat_Check(value.ptr())) {
     store(trail, PyFloat_AsDouble(value.ptr()), destination);

@@ -38,12 +38,15 @@ void check_device(int device) {
 }
 
 DeviceScope::DeviceScope(int device) : device_(device) {
-  if (current_device() == device) {
+  const Driver& cuda = driver();
+  // With one GPU any context is on it, which spares each launch a question to the driver.
+  CUcontext context = nullptr;
+  if (device == 0 && device_count() == 1
+          ? cuda.current_context(&context) == CUDA_SUCCESS && context != nullptr
+          : current_device() == device) {
     return;
   }
-  const Driver& cuda = driver();
   check_device(device);
-  CUcontext context = nullptr;
   // One reference is kept for good, or the context would end with this scope, queued work and all.
   // Each scope takes another, which also brings the context back after a cudaDeviceReset.
   static std::array<std::atomic<bool>, most_devices> kept{};

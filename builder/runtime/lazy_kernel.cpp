@@ -23,6 +23,10 @@ Memo<std::pair<std::string, int>, SharedKernel>& resident_kernels() {
 }  // namespace
 
 void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {
+  if (arguments.types == nullptr) {
+    on(config.device).launch_erased(config, arguments);
+    return;
+  }
   int device = 0;
   try {
     device = place(config, arguments, {});
@@ -38,9 +42,13 @@ void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {
 
 int LazyKernel::place(const Launch& config, detail::Arguments arguments,
                       const Slots& parameters) const {
-  Placement placement(config.device);
+  // With one GPU, what the driver has said of an allocation may as well serve the next launch.
+  thread_local Placement lasting(infer_device);
+  std::optional<Placement> own;
+  Placement& placement =
+      config.device == infer_device && device_count() == 1 ? lasting : own.emplace(config.device);
   std::forward_list<std::string> names;
-  for (std::size_t index = 0; arguments.types != nullptr && index < arguments.count; ++index) {
+  for (std::size_t index = 0; index < arguments.count; ++index) {
     const auto& type = arguments.types[index];
     if (!type.is_pointer && !type.may_be_address) {
       continue;

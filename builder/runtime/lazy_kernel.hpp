@@ -30,7 +30,8 @@ class LazyKernel {
     return kernel != nullptr ? *kernel : load(device);
   }
 
-  /// Launches on the device that `config` names or the arguments imply.
+  /// Launches on the device that `config` names or the arguments imply. With arguments that are
+  /// checked already, `config` must name a valid one.
   void launch(const Launch& config, detail::Arguments arguments);
 
  private:
