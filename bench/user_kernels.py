@@ -61,9 +61,8 @@ def launcher(peer: str, case: str, scratch: Path) -> tuple[Callable[[], Callable
 
         return load_theirs, y
 
-    import torch
-
     import opforge
+    import torch
 
     path = scratch / f"{dtype}.cu"
     path.write_text(KERNELS[case] + HOST_CODE)
@@ -105,7 +104,12 @@ def bench_first_launch(scratch: Path) -> None:
         cold, cold_peer, warm, warm_peer = map(statistics.median, zip(*turns, strict=True))
         for label, ours, theirs in (("empty", cold, cold_peer), ("warm", warm, warm_peer)):
             rows.append(
-                (f"{case}; {label} cache", f"{ours:.1f} ms", f"{theirs:.1f} ms", f"{ours / theirs:.2f}")
+                (
+                    f"{case}; {label} cache",
+                    f"{ours:.1f} ms",
+                    f"{theirs:.1f} ms",
+                    f"{ours / theirs:.2f}",
+                )
             )
     print_table(("Load and first launch", "opforge", "CuPy", "Ratio"), rows)
 
@@ -131,12 +135,13 @@ def bench_launch(scratch: Path) -> None:
 
 
 def bench_many_strings() -> None:
+    import opforge
     import torch
 
-    import opforge
-
     def resident_mb() -> float:
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+        return (
+            int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+        )
 
     out = torch.zeros(1, device="cuda")
     rows = []

@@ -19,8 +19,11 @@ std::string message_of(const Cause& cause) {
   if (cause.first_target.empty()) {
     return cause.message;
   }
-  return formatted("needs {}, which {} is the first to have: {}",
-                   cause.feature.empty() ? "a feature" : cause.feature, cause.first_target,
+  if (cause.feature.empty()) {
+    return formatted("{} is the first target without this error: {}", cause.first_target,
+                     cause.message);
+  }
+  return formatted("needs {}, which {} is the first to have: {}", cause.feature, cause.first_target,
                    cause.message);
 }
 

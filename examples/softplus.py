@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import torch
-
 import opforge
+import torch
 
 module = opforge.load(Path(__file__).with_name("softplus.cu"))
 

@@ -198,7 +198,8 @@ class Launcher {
     PyObject* key = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t next = 0; PyDict_Next(keywords, &next, &key, &value) != 0;) {
-      const auto name = nb::cast<std::string_view>(nb::handle(key));
+      std::string_view name = "?";
+      nb::try_cast(nb::handle(key), name);
       if (read_option(name, value, call)) {
         extents += name == "grid" || name == "block" ? 1 : 0;
       } else if (std::ranges::count(template_names_, name) > 0) {

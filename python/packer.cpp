@@ -35,6 +35,8 @@ void store_integer(const Trail& trail, nb::handle value, std::byte* destination)
     store(trail, number, destination);
   } else if (nb::try_cast(value, large, /*convert=*/false)) {
     store(trail, large, destination);
+  } else if (trail.slot.scalar >= Scalar::f16) {
+    store(trail, nb::cast<double>(nb::float_(value)), destination);
   } else {
     refuse(trail,
            {true, "takes " + trail.slot.type + ", and was given an integer of over 64 bits"});
@@ -48,7 +50,6 @@ bool is_ctypes_scalar(nb::handle value) {
 }
 
 void store_number(const Trail& trail, nb::handle value, std::byte* destination) {
-  const Scalar scalar = trail.slot.scalar;
   if (PyLong_CheckExact(value.ptr())) {
     store_integer(trail, value, destination);
   } else if (PyFloat_Check(value.ptr())) {
@@ -57,11 +58,10 @@ void store_number(const Trail& trail, nb::handle value, std::byte* destination) 
     store_integer(trail, nb::int_(value), destination);
   } else if (is_ctypes_scalar(value)) {
     store_number(trail, value.attr("value"), destination);
-  } else if (const std::string kind =
-                 nb::str(nb::getattr(nb::getattr(value, "dtype", Py_None), "kind", Py_None))
-                     .c_str();
-             kind == "f" || (kind == "b" && scalar == Scalar::boolean)) {
-    store_number(trail, value.attr("item")(), destination);  // One of NumPy's.
+  } else if (nb::hasattr(value, "as_integer_ratio")) {
+    store(trail, nb::cast<double>(nb::float_(value)), destination);
+  } else if (std::string_view(nb::inst_name(value).c_str()).starts_with("numpy.bool")) {
+    store(trail, static_cast<bool>(nb::bool_(value)), destination);
   } else {
     refuse_type(trail, value);
   }

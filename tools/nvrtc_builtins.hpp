@@ -4,27 +4,48 @@
 // toolkit. Add a function here when a kernel first uses it.
 
 // NOLINTBEGIN
+#define OPFORGE_INSPECTING
+#include "builder/inspect/stubs/device.cuh"
+
+#undef __global__
+#undef __device__
+#undef __host__
+#undef __constant__
+#undef __shared__
+#undef __launch_bounds__
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
+#define __host__ __attribute__((host))
+#define __constant__ __attribute__((constant))
 #define __shared__ __attribute__((shared))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
 
 #define OPFORGE_SM (__CUDA_ARCH__ / 10)
 #define OPFORGE_HAS_BF16 (OPFORGE_SM >= 80)
 
+using int64_t = long long;
+
 struct BuiltinIndex {
   unsigned x, y, z;
 };
 extern const __device__ BuiltinIndex threadIdx, blockIdx, blockDim, gridDim;
 
+extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = nullptr);
+
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);
+__device__ int __float2int_rn(float);
 __device__ float __shfl_xor_sync(unsigned, float, int);
-__device__ float fmaxf(float, float);
-__device__ float fminf(float, float);
-__device__ float expm1f(float);
-__device__ float rsqrtf(float);
-__device__ float sqrtf(float);
+__device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
+__device__ void* memcpy(void*, const void*, size_t);
 __device__ long long min(long long, long long);
 __device__ long long max(long long, long long);
+
+__device__ bool isinf(float), isnan(float);
+__device__ float __saturatef(float), ceilf(float), cosf(float), exp10f(float), exp2f(float),
+    expf(float), expm1f(float), fabsf(float), floorf(float), log10f(float), log1pf(float),
+    log2f(float), logf(float), rintf(float), rsqrtf(float), sinf(float), sqrtf(float), tanhf(float),
+    truncf(float);
+__device__ float copysignf(float, float), fmaxf(float, float), fminf(float, float);
+__device__ float fmaf(float, float, float);
 // NOLINTEND

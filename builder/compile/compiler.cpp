@@ -75,6 +75,21 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
   }
 }
 
+Strings Compiler::compile_amending(NvrtcJob& job, std::chrono::milliseconds limit) {
+  try {
+    return helper_.ask("compile", job.encode(), limit);
+  } catch (const Error& first) {
+    if (first.code() != ErrorCode::compile_failed || !amend(job, first.what())) {
+      throw;
+    }
+    try {
+      return compile_amending(job, limit);
+    } catch (const Error&) {
+      throw Error(first);
+    }
+  }
+}
+
 Artifact Compiler::compile_users(const Request& request, const Toolchain& toolchain,
                                  std::chrono::milliseconds limit, Strings& missing) {
   // The helper loads NVRTC while the inspector works.
@@ -84,7 +99,7 @@ Artifact Compiler::compile_users(const Request& request, const Toolchain& toolch
   if (slice && request.needs_slice()) {
     missing = slice->missing;
   }
-  const Strings answer = helper_.ask("compile", job.encode(), limit);
+  const Strings answer = compile_amending(job, limit);
   if (job.target.is_ptx()) {
     // Only ptxas finds an instruction that the target lacks. The driver would, on another machine.
     job.target.format = Target::Format::cubin;

@@ -29,7 +29,7 @@ struct Toolchain {
   std::optional<CudaHeaders> headers;
   /// A hash of those of the CUDA headers that the request can reach.
   Digest headers_digest;
-  /// For a user's source: what tells apart the prelude's releases, and the inspector's.
+  /// For a user's source: the `preparation_version`, and whether there is an inspector.
   std::string preparation;
 
   [[nodiscard]] Digest key() const;
@@ -57,6 +57,8 @@ class Compiler {
                    std::chrono::milliseconds limit);
 
  private:
+  /// See `amend`. If nothing helps, the first error is the one thrown.
+  Strings compile_amending(NvrtcJob& job, std::chrono::milliseconds limit);
   Artifact compile_users(const Request& request, const Toolchain& toolchain,
                          std::chrono::milliseconds limit, Strings& missing);
 

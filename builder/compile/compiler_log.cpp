@@ -1,6 +1,7 @@
 #include "builder/compile/compiler_log.hpp"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 
 #include "builder/generate/op_source.hpp"
@@ -109,6 +110,50 @@ std::vector<LogMessage> parse_log(std::string_view log) {
     messages.back().lines.push_back(line);
   }
   return messages;
+}
+
+std::string locate_ptxas_errors(std::string_view log, std::string_view ptx) {
+  // By line of the PTX, the words of `.loc FILE LINE COLUMN`, which may end `inlined_at FILE LINE
+  // COLUMN`.
+  std::map<std::int64_t, Strings> marks;
+  std::map<std::string, std::string> files;
+  std::int64_t number = 1;
+  for (std::size_t at = 0; at < ptx.size();
+       at = std::min(ptx.find('\n', at), ptx.size()) + 1, ++number) {
+    const auto line = trim(ptx.substr(at, ptx.find('\n', at) - at));
+    if (line.starts_with(".loc\t") || line.starts_with(".loc ")) {
+      marks[number] = split(line, " \t,");
+    } else if (line.starts_with(".file") && has(line, "\"")) {
+      // A file in memory is given as one in the working directory.
+      const std::string path = split(line, "\"").at(1);
+      const std::string name = Path(path).lexically_proximate(real_path("."));
+      files[split(line, " \t").at(1)] = name.starts_with("..") ? path : name;
+    }
+  }
+  std::string located;
+  for (const auto& line : split(log, "\n")) {
+    const auto where = line.starts_with("ptxas") && has(line, "; error")
+                           ? integer_after(line, ", line")
+                           : std::nullopt;
+    auto mark = where ? marks.upper_bound(*where) : marks.begin();
+    if (mark == marks.begin()) {
+      located += line.starts_with("ptxas fatal   : Ptx assembly aborted") ? "" : line + "\n";
+      continue;
+    }
+    const Strings* words = &(--mark)->second;
+    located += formatted("{}({}): error: {}{}\n", files[words->at(1)], words->at(2), ptxas_label,
+                         line.substr(line.find(": ", line.find("; error")) + 2));
+    // Each call that it was inlined at has a mark of its own, further up.
+    while (words->size() >= 8 && words->at(words->size() - 4) == "inlined_at" &&
+           mark != marks.begin()) {
+      const Strings call(words->end() - 3, words->end());
+      located += formatted("{}({}): here\n", files[call[0]], call[1]);
+      do {
+        words = &(--mark)->second;
+      } while (mark != marks.begin() && !std::equal(call.begin(), call.end(), words->begin() + 1));
+    }
+  }
+  return located;
 }
 
 std::string readable_log(std::string_view log, const SourceSet& sources,

@@ -21,7 +21,7 @@ struct LogPlace {
 /// One error or warning, with the lines that go with it.
 struct LogMessage {
   bool is_error = false;
-  /// Where it is, and then each instantiation that led there. ptxas gives none.
+  /// Where it is, and then each instantiation that or call that led there. There may be none.
   std::vector<LogPlace> places;
   /// Without the place and the severity.
   std::string text;
@@ -29,6 +29,12 @@ struct LogMessage {
 };
 
 std::vector<LogMessage> parse_log(std::string_view log);
+
+/// Starts the text of an error of ptxas's that `locate_ptxas_errors` has placed.
+inline constexpr std::string_view ptxas_label = "ptxas: ";
+
+/// Rewrites ptxas's errors in the form of NVRTC's own, from PTX that has line information.
+std::string locate_ptxas_errors(std::string_view log, std::string_view ptx);
 
 /// Puts real paths in place of the names that NVRTC was given, and drops what says nothing new.
 std::string readable_log(std::string_view log, const SourceSet& sources,

@@ -1,7 +1,6 @@
 #include "builder/compile/inspector.hpp"
 
 #include "builder/probe/installation.hpp"
-#include "support/elf.hpp"
 #include "support/environment.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -18,13 +17,8 @@ std::chrono::milliseconds time_limit() {
 
 }  // namespace
 
-std::optional<std::string> inspector_identity() {
-  const Path program = installation_folder() / "opforge-inspect";
-  try {
-    return is_file(program) ? std::optional(library_identity(program)) : std::nullopt;
-  } catch (const Error&) {
-    return "damaged";  // Starting it will say more.
-  }
+bool has_inspector() {
+  return is_file(installation_folder() / "opforge-inspect");
 }
 
 std::string missing_inspector_message() {
@@ -45,7 +39,7 @@ Slice Inspector::slice(const Inspection& inspection) {
 }
 
 Strings Inspector::ask(const std::string& command, const Inspection& inspection) {
-  if (!inspector_identity()) {
+  if (!has_inspector()) {
     throw Error(ErrorCode::no_compiler, missing_inspector_message());
   }
   const Stopwatch watch;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "builder/generate/inspection.hpp"
@@ -8,8 +7,12 @@
 
 namespace opforge::internal {
 
-/// The build-id of `opforge-inspect`; nothing if this installation lacks it.
-std::optional<std::string> inspector_identity();
+/// Of the inspector and the prelude together. Raise it when a change to either makes what users
+/// have cached wrong; otherwise their entries outlast the release.
+inline constexpr int preparation_version = 1;
+
+/// Whether this installation has `opforge-inspect`.
+bool has_inspector();
 
 /// Says that there is no inspector, and how to get it.
 std::string missing_inspector_message();

@@ -9,6 +9,8 @@
 namespace opforge::internal {
 namespace {
 
+constexpr std::string_view emulation_line = "#include \"prelude/half_emulation.cuh\"\n";
+
 bool mentions(const NvrtcJob& job, std::string_view word) {
   const auto has_it = [&](const std::string& text) { return text.find(word) != std::string::npos; };
   return has_it(job.source) || std::ranges::any_of(job.options, has_it) ||
@@ -101,7 +103,7 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
   }
   std::string before = "#include \"prelude/describe.cuh\"\n";
   if (may_lack_half_arithmetic(job)) {
-    before += "#include \"prelude/half_emulation.cuh\"\n";
+    before += emulation_line;
   }
   if (request.entry == templates_entry) {
     before += formatted("__global__ void {}() {{}}\n", templates_entry);
@@ -124,6 +126,23 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
     job.headers.emplace(name, text);
   }
   return job;
+}
+
+bool amend(NvrtcJob& job, std::string_view log) {
+  const auto says = [&](std::string_view text) { return log.find(text) != std::string_view::npos; };
+  // The source has templates of its own for what is emulated.
+  if (says("more than one") && job.source.find(emulation_line) != std::string::npos) {
+    job.source = replace_all(job.source, emulation_line, "");
+    return true;
+  }
+  // nvcc's default is C++17, where a struct with `= default` still takes its members in braces.
+  if (says("no instance of constructor") &&
+      std::ranges::none_of(
+          job.options, [](const std::string& option) { return option.starts_with("--std="); })) {
+    job.options.emplace_back("--std=c++17");
+    return true;
+  }
+  return false;
 }
 
 void add_source_facts(Artifact& artifact, const Request& request,

@@ -22,6 +22,10 @@ std::optional<Slice> slice_for(const Request& request, const Toolchain& toolchai
 NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
                    const std::optional<Slice>& slice);
 
+/// Changes what opforge chose for a job where that may be the cause of its errors, once for each
+/// choice. False if there is nothing to try.
+bool amend(NvrtcJob& job, std::string_view log);
+
 /// Names the parameters, lays out their structs, and leaves only the source's own variables.
 void add_source_facts(Artifact& artifact, const Request& request,
                       const std::optional<Slice>& slice);

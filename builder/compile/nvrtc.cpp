@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "builder/compile/compiler_log.hpp"
 #include "builder/compile/kernel_facts.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
@@ -170,6 +171,20 @@ class Program {
   nvrtcProgram handle_ = nullptr;
 };
 
+/// ptxas knows only the lines of the PTX. A second compile, with line information, gives the
+/// user's.
+std::string log_with_source_lines(const Nvrtc& nvrtc, const NvrtcJob& job) {
+  Program program(nvrtc, job);
+  Strings options = options_for(job, nvrtc.version);
+  options.emplace_back("--generate-line-info");
+  try {
+    program.compile({job.entry}, options);
+  } catch (const Error& error) {
+    return locate_ptxas_errors(error.what(), program.ptx());
+  }
+  return "";
+}
+
 }  // namespace
 
 bool NvrtcAbilities::builds(const Target& target) const {
@@ -234,9 +249,21 @@ NvrtcAbilities ask_nvrtc(const Path& library) {
 Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   const Nvrtc nvrtc = loaded(job.library);
   Program program(nvrtc, job);
-  program.compile(
-      job.is_described ? Strings{job.entry, description_of(job.entry)} : Strings{job.entry},
-      options_for(job, nvrtc.version));
+  Strings names = {job.entry};
+  if (job.is_described) {
+    names.push_back(description_of(job.entry));
+  }
+  try {
+    program.compile(names, options_for(job, nvrtc.version));
+  } catch (const Error& error) {
+    const bool of_ptx =
+        std::string_view(error.what()).find("ptx input, line") != std::string_view::npos;
+    if (const std::string located = of_ptx ? log_with_source_lines(nvrtc, job) : "";
+        !located.empty()) {
+      throw Error(error.code(), located);
+    }
+    throw;
+  }
   Artifact artifact{
       .target = job.target, .symbol = program.lowered(job.entry), .nvrtc_version = nvrtc.version};
   const std::string ptx = program.ptx();

@@ -50,7 +50,7 @@ Outline inspected_outline(Resolver& resolver, const OpSource& op, bool with_inst
     toolchain = resolver.toolchains().complete(*nvrtc, op.request({}, {.sm = 90}));
   }
   const auto key = Digest::of_fields({bundle_key(op).hex(), with_instances ? "instances" : "",
-                                      toolchain.key().hex(), inspector_identity().value_or("")});
+                                      toolchain.key().hex(), std::to_string(preparation_version)});
   const auto entry = resolver.cache().find_or_make(key, [&] {
     return Blob{{.kind = probe_kind, .name = op.name(), .variant = "outline"},
                 inspect(op, toolchain, with_instances, compiler.inspector())};

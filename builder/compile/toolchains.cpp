@@ -76,17 +76,6 @@ std::set<std::string> cuda_headers_of(const Request& request) {
   return names;
 }
 
-std::string preparation_identity() {
-  static const std::string prelude = [] {
-    Strings texts = {OPFORGE_VERSION};
-    for (const EmbeddedFile& file : prelude_files()) {
-      texts.emplace_back(file.text);
-    }
-    return Digest::of_fields(texts).hex();
-  }();
-  return prelude + inspector_identity().value_or("");
-}
-
 }  // namespace
 
 std::vector<NvrtcCandidate> Toolchains::all(Compiler& compiler) {
@@ -141,7 +130,7 @@ Toolchain Toolchains::complete(const NvrtcInstall& nvrtc, const Request& request
     });
   }
   if (request.from_user()) {
-    toolchain.preparation = preparation_identity();
+    toolchain.preparation = formatted("{} {}", preparation_version, has_inspector());
   }
   return toolchain;
 }

@@ -31,6 +31,9 @@ Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
 
 std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
                                               const SourceOptions& options) const {
+  if (name_or_path.find('\0') != std::string::npos) {
+    fail(ErrorCode::invalid_argument, "{} is no path: it holds a zero byte", quote(name_or_path));
+  }
   if (runs_on_host(name_or_path)) {
     fail(ErrorCode::invalid_argument, "{} runs on the CPU, and has no kernels to generate or load",
          name_or_path);

@@ -24,7 +24,9 @@ std::string respaced(std::string_view text) {
   for (const auto& piece : split(replace_all(text, ",", ", "), whitespace)) {
     const bool between_words = !result.empty() && is_identifier_character(result.back()) &&
                                is_identifier_character(piece[0]);
-    result += (between_words || result.ends_with(',') ? " " : "") + piece;
+    const bool would_join = result.ends_with(piece[0]) &&
+                            std::string_view("+-&|'").find(piece[0]) != std::string_view::npos;
+    result += (between_words || would_join || result.ends_with(',') ? " " : "") + piece;
   }
   return result;
 }

@@ -15,7 +15,7 @@ struct StandIn {
   std::string_view files;
 };
 
-constexpr std::array<StandIn, 9> stand_ins = {{
+constexpr std::array<StandIn, 10> stand_ins = {{
     {" cstdint stdint.h cstddef stddef.h climits limits.h cfloat float.h cinttypes inttypes.h "
      "sys/types.h ",
      "c_types"},
@@ -27,6 +27,7 @@ constexpr std::array<StandIn, 9> stand_ins = {{
     {" tuple ", "tuple"},
     {" complex ", "complex"},
     {" cub/cub.cuh ", "cub"},
+    {" thrust/complex.h ", "thrust_complex"},
 }};
 
 bool starts_with_any(std::string_view header, std::string_view prefixes) {
@@ -56,7 +57,7 @@ bool is_device_header(std::string_view header) {
       "cuda_fp cuda_bf16 cuda_pipeline cuda_awbarrier cuda.h cuComplex.h math_constants.h mma.h "
       "cooperative_groups curand_kernel.h curand_philox curand_uniform curand_normal nv/ cuda/ "
       "cub/block/ cub/warp/ cub/thread/ cub/iterator/ cub/util_type. cub/util_ptx. cub/version. "
-      "thrust/complex.h thrust/pair.h thrust/tuple.h thrust/functional.h");
+      "thrust/pair.h thrust/tuple.h thrust/functional.h");
 }
 
 bool is_framework_header(std::string_view header) {

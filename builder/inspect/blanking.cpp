@@ -71,8 +71,9 @@ class Edits {
     const bool in_host_code = states_[directive.span.begin] == State::blank;
     if (directive.broken) {
       replace(directive.span, formatted("#{} 0", directive.name));
-    } else if (directive.name == "include" && !subject.empty() && !own_files.contains(subject) &&
-               !headers.kept.contains(subject)) {
+    } else if (directive.name == "include" && !subject.empty() &&
+               (in_host_code ||
+                (!own_files.contains(subject) && !headers.kept.contains(subject)))) {
       replace(directive.span, "");
     } else if (directive.name == "pragma" &&
                (in_host_code || is_among(subject, " GCC clang omp warning comment ")) &&
@@ -93,12 +94,27 @@ std::vector<bool> kept_tokens(const Program& program, const Reached& reached) {
   std::vector<bool> kept(declarations.of_token.size());
   for (std::size_t at = 0; at < kept.size(); ++at) {
     const std::size_t owner = declarations.of_token[at];
-    // NVRTC refuses a function that is `__host__` alone, even a constexpr one.
-    kept[at] =
-        owner == nowhere || (reached.kept[owner] &&
-                             (program[owner].on_device || program.stream().text(at) != "__host__"));
+    // NVRTC refuses `register`, and a function that is `__host__` alone, even a constexpr one.
+    const std::string_view text = program.stream().text(at);
+    kept[at] = owner == nowhere || (reached.kept[owner] && text != "register" &&
+                                    (program[owner].on_device || text != "__host__"));
   }
   return kept;
+}
+
+/// A class must keep its pointer to a vtable, or its members would move. By the token to replace.
+std::map<std::size_t, std::string> stand_ins_for_virtuals(const Program& program,
+                                                          const Reached& reached) {
+  std::map<std::size_t, std::string> stand_ins;
+  for (std::size_t index = 0; index < reached.kept.size(); ++index) {
+    const Declaration& member = program[index];
+    if (member.is_virtual && member.kind == Declaration::Kind::function && !reached.kept[index] &&
+        member.parent != nowhere && reached.kept[member.parent]) {
+      stand_ins[member.begin] =
+          formatted("__device__ virtual void opforge_virtual_{}() {{}} ", index);
+    }
+  }
+  return stand_ins;
 }
 
 }  // namespace
@@ -115,6 +131,8 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
     }
     return owner;
   };
+  std::vector<std::pair<std::size_t, std::uint32_t>> last_blanked(edits.size(), {nowhere, 0});
+  const std::map<std::size_t, std::string> stand_ins = stand_ins_for_virtuals(program, reached);
   // Each turn takes the tokens of one place: one token, or all that one use of a macro gives.
   for (std::size_t begin = 0, end = 0; begin < tokens.size(); begin = end) {
     const Token& first = tokens[begin];
@@ -126,22 +144,24 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
         static_cast<std::size_t>(std::count(kept.begin() + begin, kept.begin() + end, true));
     Edits& file = edits[first.file];
     if (count == end - begin && std::none_of(tokens.begin() + begin, tokens.begin() + end,
-                                             std::mem_fn(&Token::is_renamed))) {
+                                             std::mem_fn(&Token::is_respelled))) {
       file.keep(first.span);
-    } else if (count == 0) {
-      const bool continues = begin > 0 && !kept[begin - 1] &&
-                             tokens[begin - 1].file == first.file &&
-                             outermost(begin - 1) == outermost(begin);
+    } else if (count == 0 && stand_ins.lower_bound(begin) == stand_ins.lower_bound(end)) {
+      // What lies between two tokens of one declaration goes with them.
+      auto& [last_owner, last_end] = last_blanked[first.file];
+      const std::size_t owner = outermost(begin);
+      const bool continues = std::exchange(last_owner, owner) == owner && !reached.kept[owner];
       file.blank(
-          {std::min(continues ? tokens[begin - 1].span.end : first.span.begin, first.span.begin),
-           first.span.end});
+          {continues ? std::min(last_end, first.span.begin) : first.span.begin, first.span.end});
+      last_end = first.span.end;
     } else {
-      // The macro gives host code and device code together, so the second is written out.
+      // As when a macro gives host code and device code together: what stays is written out.
       std::string text;
       for (std::size_t at = begin; at < end; ++at) {
         const auto pragma = stream.pragmas.find(at);
         text += kept[at] && at > begin && pragma != stream.pragmas.end() ? pragma->second : "";
         text += kept[at] ? formatted("{} ", tokens[at].text) : "";
+        text += stand_ins.contains(at) ? stand_ins.at(at) : "";
       }
       file.replace(first.span, std::move(text));
     }
@@ -157,9 +177,10 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
   return texts;
 }
 
-std::string preamble_for(const HeaderPlan& headers, CudaVersion nvrtc) {
-  std::string text = headers.has_cccl ? "" : "#define OPFORGE_INT64_IS_LONG\n";
-  for (const auto& [name, value] : host_macros(nvrtc)) {
+std::string preamble_for(const HeaderPlan& headers, const Inspection& inspection) {
+  std::string text = "#define OPFORGE_INT64_IS_LONG\n";
+  text += headers.has_cccl ? "#include \"prelude/cccl_integers.cuh\"\n" : "";
+  for (const auto& [name, value] : host_macros(inspection)) {
     text += formatted("#define {}{} {}\n", host_prefix, name, value);
   }
   for (const auto& header : headers.added) {

@@ -185,7 +185,7 @@ Slice make_slice(const Inspection& inspection) {
   }
   HeaderPlan headers = plan_headers(reached, inspection);
   slice.files = blank_out(program, reached, headers);
-  slice.preamble = preamble_for(headers, inspection.nvrtc);
+  slice.preamble = preamble_for(headers, inspection);
   slice.missing = std::move(headers.missing);
   return slice;
 }

@@ -48,6 +48,11 @@ class Splitter {
                 .partner = pair_brackets(stream)} {}
 
   Declarations run() {
+    for (std::size_t at = 1; at < stream_.tokens.size(); ++at) {
+      if (is_among(stream_.text(at - 1), " typename class ")) {
+        declared_.insert(stream_.text(at));
+      }
+    }
     split_scope(0, stream_.tokens.size(), "", nowhere);
     return std::move(result_);
   }
@@ -87,7 +92,10 @@ class Splitter {
   std::string namespaces_in(std::size_t at, std::size_t brace) {
     std::string names;
     for (; at < brace; ++at) {
-      if (stream_.is_identifier(at) && is_among(stream_.text(at - 1), " namespace :: inline ")) {
+      if (is_among(stream_.text(at), " ( [ ")) {
+        at = result_.partner[at];
+      } else if (stream_.is_identifier(at) &&
+                 is_among(stream_.text(at - 1), " namespace :: inline ] ")) {
         result_.namespaces.push_back(stream_.text(at));
         names += formatted("{}::", stream_.text(at));
       }
@@ -155,7 +163,8 @@ std::size_t after_angles(const TokenStream& stream, const Declarations& declarat
       depth -= static_cast<int>(text.size());
     } else if (text == "(" || text == "[" || (text == "{" && stream.text(at + 1) == "}")) {
       at = declarations.partner[at];
-    } else if (is_among(text, " ; { } ) ] ")) {
+    } else if (is_among(text, " ; { } ) ] ") ||
+               (text == "=" && stream.text(open - 1) != "template")) {
       break;
     }
     if (depth <= 0) {

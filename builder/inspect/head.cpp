@@ -159,6 +159,10 @@ class HeadReader {
 
   void read_parentheses() {
     const std::size_t open = std::exchange(at_, after(at_));
+    if (in_head() && text(open - 1) == "__attribute__") {
+      result_.is_kernel |= text(open + 2) == "global";
+      result_.on_device |= text(open + 2) == "device";
+    }
     if (!in_head() || in_bases_ || is_among(text(open - 1), attributes)) {
       return;
     }
@@ -171,6 +175,13 @@ class HeadReader {
       }
       name_it(name);
       assigned_ = true;
+      return;
+    }
+    if (at_ == open + 3 && stream_.is_identifier(open + 1) && text(at_) == "(" &&
+        !looks_like_macro(text(open - 1))) {
+      // As in `int (max)(int, int)`.
+      name_it(open + 1);
+      parameters_ = at_;
       return;
     }
     if (last_name_ == nowhere || (last_name_ != open - 1 && !text(open - 1).starts_with('>'))) {

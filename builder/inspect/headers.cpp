@@ -120,7 +120,10 @@ void plan_prelude(const Reached& reached, HeaderPlan& plan) {
                                                                          offer.words.contains(name);
                                                       })
                                 : shares_a_name(reached.of_std, offer.words);
-    if (used || shares_a_name(reached.undeclared, offer.global)) {
+    // The functions of <cmath> are global too, and it adds overloads to them.
+    const bool of_math =
+        offer.header.ends_with("/cmath.cuh") && shares_a_name(reached.undeclared, offer.words);
+    if (used || of_math || shares_a_name(reached.undeclared, offer.global)) {
       plan.added.push_back(offer.header);
       plan.has_cccl |= from_cccl;
     }

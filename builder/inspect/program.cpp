@@ -39,17 +39,100 @@ Program::Program(const Inspection& inspection)
       classes_.insert(stream_.text(declaration.name_at));
     }
   }
-  for (const Declaration& declaration : declarations_.list) {
-    const bool is_member = is_data_member(declaration);
-    const Declaration& whole = is_member ? declarations_.list[declaration.parent] : declaration;
-    if (whole.kind == Kind::type && !whole.is_specialization && whole.name_at != nowhere &&
-        is_foreign(declaration.begin, declaration.body)) {
-      host_classes_.insert(stream_.text(whole.name_at));
+  for (std::size_t index = 0; index < declarations_.list.size(); ++index) {
+    correct(index);
+    classify(index);
+  }
+}
+
+void Program::classify(std::size_t index) {
+  const Declaration& declaration = declarations_.list[index];
+  const std::size_t whole = is_data_member(declaration) ? declaration.parent : index;
+  const Declaration& type = declarations_.list[whole];
+  if (type.kind == Kind::type && !type.is_specialization && type.name_at != nowhere &&
+      type.body < type.end) {
+    const std::string_view name = stream_.text(type.name_at);
+    if (whole == index) {
+      definitions_.emplace(name, index);
     }
-    if (declaration.kind == Kind::variable && declaration.is_const && is_constant(declaration)) {
-      constants_.insert(&declaration - declarations_.list.data());
+    if (is_foreign(declaration.begin, declaration.body)) {
+      host_classes_.insert(whole);
     }
   }
+  if (declaration.kind == Kind::variable && declaration.is_const && is_constant(declaration)) {
+    constants_.insert(index);
+  }
+}
+
+void Program::correct(std::size_t index) {
+  Declaration& declaration = declarations_.list[index];
+  if (declaration.kind == Kind::type && declaration.body < declaration.end) {
+    move_attributes(declaration);
+  }
+  if (declaration.kind != Kind::function) {
+    return;
+  }
+  // As in `const int threads(tile);`.
+  const auto [first, last] = by_name_.equal_range(stream_.text(declaration.name_at + 2));
+  if (declaration.body == declaration.end && first != last &&
+      declarations_.list[first->second].kind == Kind::variable) {
+    declaration.kind = Kind::variable;
+  } else if (declaration.body == declaration.end && declaration.parent == nowhere &&
+             classes_.contains(stream_.text(declaration.name_at)) && !declaration.is_special) {
+    declaration.is_constexpr = true;  // A deduction guide, which holds on both sides.
+  } else if (!declaration.on_device &&
+             (declaration.is_specialization || !declaration.owner.empty())) {
+    declaration.on_device = was_declared_for_device(index);
+  }
+}
+
+bool Program::was_declared_for_device(std::size_t index) const {
+  const Declaration& declaration = declarations_.list[index];
+  bool found = false;
+  for (std::size_t earlier = 0; earlier < index; ++earlier) {
+    const Declaration& other = declarations_.list[earlier];
+    const bool same_place =
+        other.parent == nowhere
+            ? !classes_.contains(declaration.owner) && other.is_template && !other.is_specialization
+            : stream_.text(declarations_.list[other.parent].name_at) == declaration.owner;
+    if (other.kind == Kind::function && same_place && other.owner.empty() &&
+        stream_.text(other.name_at) == stream_.text(declaration.name_at)) {
+      if (!other.on_device) {
+        return false;
+      }
+      found = true;
+    }
+  }
+  return found;
+}
+
+/// NVRTC ignores `struct {...} __attribute__((packed))`, and heeds it after the `struct`.
+void Program::move_attributes(const Declaration& type) {
+  std::string attributes;
+  for (std::size_t at = declarations_.partner[type.body] + 1;
+       stream_.text(at) == "__attribute__" && stream_.text(at + 1) == "(";) {
+    for (const std::size_t end = declarations_.partner[at + 1]; at <= end; ++at) {
+      attributes.append(" ").append(stream_.text(at));
+      respell(at, " ");
+    }
+  }
+  for (std::size_t at = type.body; !attributes.empty() && at-- > type.begin;) {
+    if (is_among(stream_.text(at), " struct class union enum ")) {
+      respell(at, std::string(stream_.text(at)) + std::exchange(attributes, ""));
+    }
+  }
+}
+
+void Program::respell(std::size_t token, const std::string& text) {
+  stream_.tokens[token].text = *stream_.spellings.insert(text).first;
+  stream_.tokens[token].is_respelled = true;
+}
+
+bool Program::is_host_class(std::string_view name) const {
+  const auto [first, last] = definitions_.equal_range(name);
+  return first != last && std::all_of(first, last, [&](const auto& entry) {
+           return host_classes_.contains(entry.second);
+         });
 }
 
 std::vector<std::size_t> Program::kernels() const {
@@ -99,12 +182,16 @@ bool Program::is_foreign_name(std::size_t at) const {
     const Declaration& within = declarations_.list[declarations_.of_token[at]];
     const bool is_own =
         within.parent != nowhere && name == stream_.text(declarations_.list[within.parent].name_at);
-    return host_classes_.contains(name) && at != within.name_at && !is_own;
+    return is_host_class(name) && at != within.name_at && !is_own;
   }
   const std::string_view member = stream_.text(at + 2);
   if (name == "std") {
     // An overload that tests a trait must not go, or another would be chosen without a word.
-    return !prelude_has_std(member) && !member.starts_with("is_");
+    const bool is_trait = member.starts_with("is_") || member.starts_with("has_") ||
+                          member.starts_with("add_") || member.starts_with("remove_") ||
+                          member.ends_with("_v") || member.ends_with("_t") ||
+                          is_among(member, " result_of tuple_size tuple_element ");
+    return !prelude_has_std(member) && !is_trait;
   }
   if (is_among(name, " at c10 torch ")) {
     return !prelude_has_torch(member) && !by_name_.contains(member) &&
@@ -131,9 +218,8 @@ bool Program::shares_name(std::size_t kernel) const {
 }
 
 void Program::rename(std::size_t index, std::string_view suffix) {
-  Token& name = stream_.tokens[declarations_.list[index].name_at];
-  name.text = *stream_.spellings.insert(std::string(name.text).append(suffix)).first;
-  name.is_renamed = true;
+  const std::size_t name = declarations_.list[index].name_at;
+  respell(name, std::string(stream_.text(name)).append(suffix));
 }
 
 bool Program::is_constant(const Declaration& declaration) const {

@@ -58,6 +58,15 @@ class Program {
  private:
   class Walk;
 
+  /// Mends what only the declarations before it can tell about one.
+  void correct(std::size_t index);
+  void classify(std::size_t index);
+  [[nodiscard]] bool was_declared_for_device(std::size_t index) const;
+  void move_attributes(const Declaration& type);
+  void respell(std::size_t token, const std::string& text);
+  /// Whether every class of this name is one of the `host_classes_`.
+  [[nodiscard]] bool is_host_class(std::string_view name) const;
+
   /// Whether these tokens name something of a library that device code cannot have.
   [[nodiscard]] bool is_foreign(std::size_t begin, std::size_t end) const;
   [[nodiscard]] bool is_foreign_name(std::size_t at) const;
@@ -74,8 +83,9 @@ class Program {
   std::set<std::size_t> constants_;
   Names namespaces_;
   Names classes_;
-  /// Classes with a foreign data member or base.
-  Names host_classes_;
+  std::unordered_multimap<std::string_view, std::size_t> definitions_;
+  /// Of those classes, the ones with a foreign data member or base.
+  std::set<std::size_t> host_classes_;
   /// Names that stand anywhere without a `::` after them, which no missing namespace does.
   Names unqualified_;
 };

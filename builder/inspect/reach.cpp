@@ -113,7 +113,9 @@ class Program::Walk {
         declaration.parent != nowhere || program_.classes_.contains(declaration.owner);
     return std::ranges::any_of(declaration.names, [&](std::string_view name) {
       return plain_.contains(name) ||
-             (is_member && (members_.contains(name) || is_among(name, protocol_members)));
+             (is_member && (members_.contains(name) || is_among(name, protocol_members))) ||
+             (declaration.kind == Kind::function && is_among(name, " begin end ") &&
+              concerns_reached(declaration));
     });
   }
 
@@ -136,7 +138,7 @@ class Program::Walk {
   }
 
   [[nodiscard]] bool is_needed(const Declaration& declaration) const {
-    if (declaration.is_kernel ||
+    if ((declaration.is_kernel && !declaration.is_friend) ||
         (declaration.parent != nowhere && !result_.kept[declaration.parent]) ||
         (program_.classes_.contains(declaration.owner) && !plain_.contains(declaration.owner))) {
       return false;
@@ -154,6 +156,9 @@ class Program::Walk {
         return is_known_namespace(declaration);
       case Kind::assertion:
         return is_assertion_needed(declaration);
+      case Kind::unknown:
+        // Such as `int : 24;`. Whatever it is, the class's layout may depend on it.
+        return declaration.parent != nowhere && stream_.text(declaration.end - 1) == ";";
       default:
         return false;
     }
@@ -161,8 +166,8 @@ class Program::Walk {
 
   [[nodiscard]] bool is_function_needed(const Declaration& declaration) const {
     // A template with no body serves `decltype` and `sizeof`.
-    const bool usable = declaration.on_device || declaration.is_constexpr ||
-                        declaration.is_defaulted ||
+    const bool usable = declaration.on_device || declaration.is_kernel ||
+                        declaration.is_constexpr || declaration.is_defaulted ||
                         (declaration.is_template && declaration.body == declaration.end);
     if (!usable) {
       return false;
@@ -179,7 +184,7 @@ class Program::Walk {
     if (Program::is_data_member(declaration)) {
       // A class for the host may still lend its constants and types to a kernel.
       const std::string_view owner = stream_.text(list_[declaration.parent].name_at);
-      return !program_.host_classes_.contains(owner) || as_value_.contains(owner);
+      return !program_.host_classes_.contains(declaration.parent) || as_value_.contains(owner);
     }
     const bool named = is_mentioned(declaration) || (declaration.parent != nowhere &&
                                                      extends_library(list_[declaration.parent]));
@@ -193,6 +198,11 @@ class Program::Walk {
   [[nodiscard]] bool is_type_needed(const Declaration& declaration) const {
     if (declaration.parent != nowhere && declaration.has_storage) {
       return true;
+    }
+    // Of two classes with one name, a kernel means the one that it can use.
+    if (program_.host_classes_.contains(&declaration - list_.data()) &&
+        !program_.is_host_class(stream_.text(declaration.name_at))) {
+      return false;
     }
     if (!declaration.is_specialization) {
       return is_mentioned(declaration) && !(declaration.is_friend && has_foreign_head(declaration));

@@ -68,7 +68,7 @@ class Reader {
     for (const auto& macro : split(kept_macros, " ")) {
       input.main += formatted("#define {0} {0}\n", macro);
     }
-    for (const auto& [name, value] : host_macros(inspection_.nvrtc)) {
+    for (const auto& [name, value] : host_macros(inspection_)) {
       input.main += formatted("#ifndef {0}\n#define {0} {1}\n#endif\n", name, value);
     }
     input.main += formatted("#include \"{}\"\n", inspection_.root);
@@ -230,7 +230,7 @@ class Reader {
   }
 
   const Inspection& inspection_;
-  const std::map<std::string, std::string> renamed_ = host_macros(inspection_.nvrtc);
+  const std::map<std::string, std::string> renamed_ = host_macros(inspection_);
   clang::Preprocessor* clang_ = nullptr;
   TokenStream stream_;
   std::map<clang::FileID, std::optional<std::uint32_t>> by_id_;
@@ -245,14 +245,36 @@ void TokenStream::refuse(std::size_t index, std::string_view cause) const {
   fail(ErrorCode::compile_failed, "{}({}): error: {}", files[token.file].name, token.line, cause);
 }
 
-std::map<std::string, std::string> host_macros(CudaVersion nvrtc) {
-  return {{"__NVCC__", "1"},
-          {"__GNUC__", "12"},
-          {"__GNUC_MINOR__", "0"},
-          {"__linux__", "1"},
-          {"__unix__", "1"},
-          {"__x86_64__", "1"},
-          {"CUDA_VERSION", std::to_string(nvrtc.number())}};
+std::map<std::string, std::string> host_macros(const Inspection& inspection) {
+  std::map<std::string, std::string> macros;
+  for (const auto& define :
+       split("__NVCC__=1 __GNUC__=12 __GNUC_MINOR__=0 __linux__=1 __unix__=1 __x86_64__=1 "
+             "__SIZEOF_POINTER__=8 __SIZEOF_LONG__=8 __SIZEOF_INT__=4 __SIZEOF_INT128__=16 "
+             "__ORDER_LITTLE_ENDIAN__=1234 __ORDER_BIG_ENDIAN__=4321 __BYTE_ORDER__=1234",
+             " ")) {
+    macros.emplace(split(define, "=").front(), split(define, "=").back());
+  }
+  const auto includes = [&](std::string_view start) {
+    return std::ranges::any_of(
+        inspection.external, [&](const std::string& header) { return header.starts_with(start); });
+  };
+  const auto define_if = [&](bool condition, const char* name, std::int64_t value) {
+    if (condition) {
+      macros.emplace(name, std::to_string(value));
+    }
+  };
+  define_if(true, "CUDA_VERSION", inspection.nvrtc.number());
+  define_if(includes("cublas"), "CUBLAS_VER_MAJOR", inspection.nvrtc.major);
+  define_if(includes("cuda_fp16") || includes("cuda_bf16"), "__CUDA_FP16_TYPES_EXIST__", 1);
+  define_if(includes("cuda_bf16"), "__CUDA_BF16_TYPES_EXIST__", 1);
+  for (const Path& folder :
+       includes("cub/") || includes("thrust/") ? inspection.cuda_folders : Paths{}) {
+    const auto version =
+        integer_after(peek_file(folder / "cub/version.cuh"), "#define CUB_VERSION ");
+    define_if(version.has_value(), "CUB_VERSION", version.value_or(0));
+    define_if(version.has_value(), "THRUST_VERSION", version.value_or(0));
+  }
+  return macros;
 }
 
 TokenStream preprocess(const Inspection& inspection) {

@@ -29,7 +29,7 @@ struct Token {
   /// Where it is written; or else the whole use of the outermost macro that it came from.
   Span span;
   std::uint32_t line = 0;
-  bool is_renamed = false;
+  bool is_respelled = false;
 };
 
 struct Directive {
@@ -74,9 +74,9 @@ struct TokenStream {
   [[noreturn]] void refuse(std::size_t index, std::string_view cause) const;
 };
 
-/// What nvcc defines and NVRTC does not. CUDA's own headers must not see these, so in a slice they
-/// go by other names.
-std::map<std::string, std::string> host_macros(CudaVersion nvrtc);
+/// What conditions may test, and is defined by nvcc or by a header that is not read. CUDA's own
+/// headers must not see these, so in a slice they go by other names.
+std::map<std::string, std::string> host_macros(const Inspection& inspection);
 
 inline constexpr std::size_t most_tokens = std::size_t{1} << 22;
 inline constexpr std::size_t most_tokens_of_a_macro = std::size_t{1} << 19;

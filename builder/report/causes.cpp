@@ -48,30 +48,30 @@ std::string_view line_at(const LogPlace& place, const SourceSet& sources) {
   return {};
 }
 
-/// ptxas knows only its own lines. Its instruction is in an `asm` of the user's, or in a header.
-LogPlace place_of_instruction(const std::string& message, const SourceSet& sources) {
-  const Strings words = split(quoted_in(message), " ");
-  std::string instruction = words.empty() ? "" : words.front();
-  for (; instruction.size() > 2; instruction.resize(
-           std::min(instruction.rfind('.'), instruction.size()) % instruction.size())) {
-    for (const auto& [name, path] : sources.paths) {
-      const std::string& text = sources.files.at(name);
-      for (auto at = text.find(instruction); at != npos; at = text.find(instruction, at + 1)) {
-        const auto start = text.rfind('\n', at) + 1;
-        const std::string_view before = std::string_view(text).substr(start, at - start);
-        if (before.find('"') != npos && before.find("//") == npos) {
-          return {path, static_cast<int>(std::count(text.begin(), text.begin() + at, '\n')) + 1};
-        }
-      }
-    }
-  }
-  return {sources.paths.at(sources.root), 0};
+bool is_of_ptxas(const Cause& cause) {
+  return cause.message.starts_with(ptxas_label);
+}
+
+/// A missing intrinsic or instruction is the feature itself.
+bool names_its_feature(const Cause& cause) {
+  return is_of_ptxas(cause) || cause.message.starts_with("identifier \"__");
+}
+
+/// Whether two errors, of one compile or of two, are about the same thing.
+bool is_same_error(const Cause& first, const Cause& second) {
+  // An error follows from the first one on its line, unless either is of a missing intrinsic.
+  const auto of_intrinsic = [](const Cause& cause) {
+    return names_its_feature(cause) && !is_of_ptxas(cause);
+  };
+  const bool are_apart = (of_intrinsic(first) || of_intrinsic(second)) &&
+                         quoted_in(first.message) != quoted_in(second.message);
+  return first.place == second.place && !are_apart &&
+         (first.place.line > 0 || first.message == second.message);
 }
 
 std::string feature_of(const Cause& cause, const SourceSet& sources) {
-  // A missing intrinsic is the feature itself.
   std::string subject = quoted_in(cause.message);
-  const bool is_intrinsic = subject.starts_with("__") && cause.message.starts_with("identifier");
+  const bool is_intrinsic = names_its_feature(cause);
   for (const std::string_view text :
        {std::string_view(cause.message), line_at(cause.place, sources)}) {
     for (const auto& [feature, signs] : feature_signs) {
@@ -92,8 +92,11 @@ bool is_same_cause(const Cause& known, const Cause& cause) {
   if (known.first_target != cause.first_target) {
     return false;
   }
-  return known.place == cause.place || known.message == cause.message ||
-         (!cause.first_target.empty() && (cause.feature.empty() || cause.feature == known.feature));
+  // A library that is missing as a whole leaves every name declared with it undefined.
+  const bool follows = cause.feature.empty() && !known.feature.empty() && !names_its_feature(known);
+  return is_same_error(known, cause) || known.message == cause.message ||
+         (!cause.first_target.empty() &&
+          (follows || (!cause.feature.empty() && cause.feature == known.feature)));
 }
 
 bool is_at(const Cause& cause, const LogPlace& place) {
@@ -116,7 +119,7 @@ std::vector<Cause> errors_in(std::string_view log, const SourceSet& sources) {
       errors.push_back(
           {place == message.places.end() ? message.places.front() : *place, message.text});
     } else if (message.is_error) {
-      errors.push_back({place_of_instruction(message.text, sources), message.text});
+      errors.push_back({{sources.paths.at(sources.root), 0}, message.text});
     }
   }
   return errors;
@@ -134,7 +137,7 @@ void CauseFinder::add(const OpSource& op, const Request& request, const std::str
   }
   for (Cause& cause : errors) {
     const bool seen = std::ranges::any_of(causes, [&](const Cause& known) {
-      return is_at(known, cause.place) && (cause.place.line > 0 || known.message == cause.message);
+      return is_same_error(known, cause) || std::ranges::count(known.more, cause.place) > 0;
     });
     if (seen) {
       continue;
@@ -158,13 +161,13 @@ void CauseFinder::add(const OpSource& op, const Request& request, const std::str
 
 std::optional<Target> CauseFinder::first_without(const OpSource& op, const Request& request,
                                                  const Cause& cause) {
-  if (const auto stated = integer_after(cause.message, "requires .target sm_")) {
-    return Target{.sm = static_cast<int>(*stated)};
+  if (cause.message.find("too much shared data") != npos) {
+    return std::nullopt;
   }
   const auto has_it = [&](const Target& target) {
     const auto& errors = errors_for(op, request, target);
     return !errors || std::ranges::any_of(
-                          *errors, [&](const Cause& each) { return each.place == cause.place; });
+                          *errors, [&](const Cause& each) { return is_same_error(each, cause); });
   };
   Targets newer;
   for (const auto& name : split(ladder, " ")) {

@@ -128,10 +128,14 @@ class Module:
         )
 
 
-def _listed(values: Any, what: str) -> list[Any]:
+def _listed(values: Any, what: str, kind: Any = str) -> list[Any]:
     if isinstance(values, str | bytes | os.PathLike):
         raise TypeError(f"{what} takes a list, as in [{values!r}]")
-    return list(values)
+    listed = list(values)
+    for value in listed:
+        if not isinstance(value, kind):
+            raise TypeError(f"{what} takes strings, and was given {value!r}")
+    return listed
 
 
 def _flags(
@@ -143,7 +147,7 @@ def _flags(
             for name, value in defines.items()
         ]
     return (
-        [os.fsencode(folder) for folder in _listed(include_folders, "include_folders")],
+        [os.fsencode(folder) for folder in _listed(include_folders, "include_folders", object)],
         _listed(defines, "defines"),
         _listed(options, "options"),
     )
@@ -190,6 +194,8 @@ def compile(
     Errors call it ``name``. ``headers`` has the text of each by the name that includes it. The rest
     is as for ``load``. A kernel is unloaded once nothing refers to it.
     """
+    if not isinstance(name, str) or not isinstance(headers or {}, Mapping):
+        raise TypeError("name takes a str, and headers a dict of texts by name")
     texts = {header: _encoded(text, header) for header, text in (headers or {}).items()}
     flags = _flags(include_folders, defines, options)
     return Module(_native.compile(name, _encoded(source, "source"), texts, *flags))

@@ -176,7 +176,7 @@ class Chooser:
                     f"or in brackets. The kernel is {declaration_of(kernel)}."
                 )
             elif any(later["name"] in known for later in parameters[at:]):
-                codes.append(re.sub(r"\w+", lambda m: known.get(m[0], m[0]), parameter["fallback"]))
+                codes.append(_filled_in(parameter["fallback"], parameters, known))
                 known[name] = codes[at]
             elif all(p["fallback"] or p["type"].endswith("...") for p in parameters[at:]):
                 break
@@ -201,3 +201,13 @@ def _deduced(kernel: Outlined, kinds: Kinds, types: Mapping[str, str]) -> dict[s
                 deduced.setdefault(parameter["deduces"], types[kind.rstrip("*")])
     deduced.pop("", None)
     return deduced
+
+
+def _filled_in(fallback: str, parameters: Sequence[Outlined], known: Mapping[str, str]) -> str:
+    """Return a default template argument, with the earlier ones in place of their names."""
+    values = {each["name"] for each in parameters if each["type"] != "typename"}
+    codes = {
+        name: f"({code})" if name in values and not code.isalnum() else code
+        for name, code in known.items()
+    }
+    return re.sub(r"\w+", lambda word: codes.get(word[0], word[0]), fallback)

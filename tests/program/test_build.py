@@ -36,8 +36,8 @@ def test_a_second_build_compiles_nothing(box):
 
 
 def test_a_copy_of_a_builtin_ops_folder_is_the_same_op(box):
-    assert box.compiles(ROOT / "ops/fused_adam", "-I", ROOT) == ADAM_VARIANTS
-    assert box.compiles("fused_adam") == 0
+    assert box.compiles(ROOT / "ops/fused_adam", "-I", ROOT, "--output", "copy") == ADAM_VARIANTS
+    assert box.compiles("fused_adam", OPFORGE_PREBUILT="copy") == 0
 
 
 def test_an_inherited_list_skips_what_this_nvrtc_cannot_build(box):

@@ -147,6 +147,15 @@ def test_a_bundle_of_format_1_still_serves_its_op(box):
     assert box.driver_log("launch") == ["sm_80 on 0"]
 
 
+def test_a_bundle_of_format_1_still_serves_its_cu_file(box):
+    Path(shutil.copytree(DATA / "format-1/file-bundle", box.folder / "stored")).chmod(0o755)
+    box.fake_gpus("80")
+    box.env |= {"OPFORGE_PREBUILT": "stored", "OPFORGE_NVRTC": "none", "OPFORGE_LOG": "debug"}
+    result = box.execute(USE_OP, "pair", DATA / "format-1/pair.cu", "0", "0")
+    assert "inspected" not in result.stderr
+    assert box.driver_log("launch") == ["sm_80 on 0"]
+
+
 def test_a_cache_of_format_1_still_serves_its_op(box):
     shutil.copytree(DATA / "format-1/cache", box.cache)
     box.env["OPFORGE_TRUST_SHARED"] = "1"

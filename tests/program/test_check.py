@@ -13,9 +13,9 @@ def targets_of(box, *arguments, status):
 
 
 def test_kernels_are_listed_with_their_parameters_as_written(box):
-    kernel = box.json("check", SOURCES / "extension.cu", "--kernel", "leaky<float>", "--arch", "8.0")[
-        "kernels"
-    ][0]
+    kernel = box.json(
+        "check", SOURCES / "extension.cu", "--kernel", "leaky<float>", "--arch", "8.0"
+    )["kernels"][0]
     assert (kernel["name"], kernel["line"]) == ("rms_norm", 49)
     assert [f"{each['type']} {each['name']}" for each in kernel["params"]] == [
         "T* out",
@@ -51,11 +51,14 @@ def test_operators_that_a_define_removes_are_emulated_on_any_target(box):
     }
 
 
-def test_a_sources_own_operators_are_left_alone(box):
-    source = """#define __CUDA_NO_HALF2_OPERATORS__\n#include <cuda_fp16.h>
-        __device__ half2 operator*(half2 a, half2 b) { return __hmul2(a, b); }
-        __global__ void k(half2* x) { x[0] = x[1] * x[2]; }"""
-    assert emulated_lines(targets_of(box, box.file(source), "--arch", "9.0", status=0)["sm_90"]) == {}
+@pytest.mark.parametrize("head", ["using T = half2;", "template <class T>"])
+def test_a_sources_own_operators_are_left_alone(box, head):
+    source = f"""#define __CUDA_NO_HALF2_OPERATORS__\n#include <cuda_fp16.h>
+        {head} __device__ T operator*(const T& a, const T& b) {{ return __hmul2(a, b); }}
+        __global__ void k(half2* x) {{ x[0] = x[1] * x[2]; }}"""
+    assert (
+        emulated_lines(targets_of(box, box.file(source), "--arch", "9.0", status=0)["sm_90"]) == {}
+    )
 
 
 NEEDS = """#include <cuda_fp16.h>
@@ -100,7 +103,23 @@ def test_hopper_instructions_choose_sm_90a(box):
     assert [target["ok"] for target in targets.values()] == [False, True, False]
     for name in ("sm_80", "sm_120a"):
         (problem,) = targets[name]["problems"]
-        assert (problem["line"], problem["feature"], problem["first_target"]) == (2, "wgmma", "sm_90a")
+        assert (problem["line"], problem["feature"], problem["first_target"]) == (
+            2,
+            "wgmma",
+            "sm_90a",
+        )
+
+
+def test_each_missing_instruction_is_blamed_on_its_own_line(box):
+    source = """#include <cuda_fp16.h>
+        __device__ __forceinline__ void commit() { asm volatile("cp.async.commit_group;"); }
+        __global__ void k(float* x) {
+          asm("max.f32 %0, %0, %0;" : "+f"(*x));
+          asm("max.NaN.f32 %0, %0, %0;" : "+f"(*x));
+          commit();
+        }"""
+    problems = targets_of(box, box.file(source), "--arch", "7.5", status=1)["sm_75"]["problems"]
+    assert [(each["line"], each["feature"]) for each in problems] == [(2, "cp_async"), (5, ".NaN")]
 
 
 def test_a_plain_mistake_is_blamed_on_no_target(box):

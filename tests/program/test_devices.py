@@ -58,7 +58,7 @@ def test_code_is_built_for_and_launched_on_the_tensors_device(box, stream):
     [
         (("adam", "1", "0"), "tensors[0].param is on device 1, and tensors[0].grad is on device 0"),
         (("adam", "1", "1", "0"), "tensors[0].param is on device 1, and the stream is on device 0"),
-        (("pair", "op", "0", "1"), "argument 1 is on device 0, and argument 2 is on device 1"),
+        (("pair", "op", "0", "1"), "'a' is on device 0, and 'b' is on device 1"),
         (("adam", "2"), "there is no device 2"),
     ],
 )

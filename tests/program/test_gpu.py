@@ -29,7 +29,9 @@ def test_the_example_of_a_users_op_runs(gpu):
 
 def test_the_examples_of_a_cu_file_run(gpu):
     gpu.execute(BUILD / "bin/example_softplus", ROOT / "examples/softplus.cu")
-    output = gpu.execute(sys.executable, ROOT / "examples/softplus.py", PYTHONPATH=os.pathsep.join(sys.path)).stdout
+    output = gpu.execute(
+        sys.executable, ROOT / "examples/softplus.py", PYTHONPATH=os.pathsep.join(sys.path)
+    ).stdout
     assert "it agrees with PyTorch" in output
     assert "'x' takes const __half*, and was given an array of float32" in output
 

@@ -69,6 +69,18 @@ def test_corners_of_the_language_survive(box, case):
     assert box.compiles(box.file(HOST + case + "\n")) >= 1
 
 
+def test_a_list_that_is_included_for_kernels_and_for_the_host_gives_each_kernel_once(box):
+    box.file("OP(add, +)\nOP(sub, -)\n", "ops.inc")
+    source = """#define OP(name, sign) __global__ void name(int* x) { *x = x[1] sign x[2]; }
+        #include "ops.inc"
+        #undef OP
+        #define OP(name, sign) #name,
+        const char* names[] = {
+        #include "ops.inc"
+        };"""
+    assert box.compiles(box.file(source)) == 2
+
+
 def test_what_is_kept_stays_on_its_line_with_every_branch(box):
     path = SOURCES / "macros.cu"
     printed = box.run("source", path, "--arch", "9.0", "--kernel", "tally").stdout
@@ -93,7 +105,9 @@ def test_a_missing_header_is_named_only_if_device_code_lacks_something(box):
 
 
 def test_one_kernel_that_needs_pytorch_does_not_hold_up_the_others(box):
-    path = box.file(HOST + KERNEL + "__global__ void other(at::PackedTensorAccessor32<float, 2> a) {}")
+    path = box.file(
+        HOST + KERNEL + "__global__ void other(at::PackedTensorAccessor32<float, 2> a) {}"
+    )
     assert box.json("build", path, "--arch", "8.0", status=1)["failed"] == 1
     assert box.json("build", path, "--arch", "8.0", "--kernel", "pair")["cached"] == 1
 
@@ -130,7 +144,10 @@ def test_files_as_people_save_them_give_the_same_result(box):
 
     expected, compiled = result(text, "plain")
     assert compiled == 3
-    assert result(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"), "mes données (2)") == (expected, 0)
+    assert result(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"), "mes données (2)") == (
+        expected,
+        0,
+    )
     assert result(text.rstrip() + b" // d\xe9j\xe0", "latin")[1] == 3
     assert box.compiles(box.file(KERNEL, 'my "kernel" é.cu')) == 1
 
@@ -146,7 +163,10 @@ RUNAWAY = "template <int N> struct R { static constexpr int v = R<N + 1>::v; };\
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('#include "pair.cu"\n#include "pair.cu"\n' + KERNEL, "pair.cu(1): error: includes are nested"),
+        (
+            '#include "pair.cu"\n#include "pair.cu"\n' + KERNEL,
+            "pair.cu(1): error: includes are nested",
+        ),
         ((BUILD / "bin/opforge").read_bytes()[:4096], "holds a zero byte"),
         ("", "defines no __global__ function"),
         (f"#ifdef FAST\n{KERNEL}#endif\n", "It may need a define"),
@@ -189,7 +209,9 @@ def test_a_crash_of_clang_is_an_error_of_the_caller(box):
 @pytest.fixture
 def without_inspector(box):
     prefix = box.folder / "prefix"
-    shutil.copytree(BUILD / "lib", prefix / "lib", symlinks=True, ignore=lambda *_: ["opforge-inspect"])
+    shutil.copytree(
+        BUILD / "lib", prefix / "lib", symlinks=True, ignore=lambda *_: ["opforge-inspect"]
+    )
     for name in ("bin/opforge", "tests/use_op"):
         (prefix / name).parent.mkdir()
         shutil.copy(BUILD / name, prefix / name)
@@ -211,5 +233,7 @@ def test_a_bundled_file_loads_with_no_inspector_or_nvrtc(box, without_inspector)
     box.run("build", box.file(HOST + KERNEL), "--arch", "8.0", "--output", "bundle")
     moved = box.file(HOST + KERNEL, "elsewhere/pair.cu")
     box.env |= {"OPFORGE_PREBUILT": "bundle", "OPFORGE_NVRTC": "none", "OPFORGE_JIT": "0"}
-    box.execute(without_inspector / "tests/use_op", "pair", moved, "0", "0", OPFORGE_CACHE_DIR="new")
+    box.execute(
+        without_inspector / "tests/use_op", "pair", moved, "0", "0", OPFORGE_CACHE_DIR="new"
+    )
     assert box.driver_log("launch") == ["sm_80 on 0"]

@@ -8,14 +8,15 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import opforge
 import pytest
 import torch
 
-import opforge
-
 SOURCES = Path(__file__).resolve().parents[1] / "data/sources"
 ONE = {"grid": 1, "block": 1}
-NO_OPERATORS = [f"__CUDA_NO_{kind}_OPERATORS__" for kind in ("HALF", "HALF2", "BFLOAT16", "BFLOAT162")]
+NO_OPERATORS = [
+    f"__CUDA_NO_{kind}_OPERATORS__" for kind in ("HALF", "HALF2", "BFLOAT16", "BFLOAT162")
+]
 
 
 @pytest.fixture
@@ -42,7 +43,10 @@ def assert_as_close_as_torch(result, formula, *inputs):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
 def test_a_pytorch_extension_runs_unedited(extension, cuda, dtype):
-    x, weight = torch.randn(7, 1000, device=cuda).to(dtype), torch.randn(1000, device=cuda).to(dtype)
+    x, weight = (
+        torch.randn(7, 1000, device=cuda).to(dtype),
+        torch.randn(1000, device=cuda).to(dtype),
+    )
     out = torch.full_like(x, math.nan)
     extension.rms_norm(out, x, weight, 1000, eps=1e-6, grid=7, block=128)
     assert_as_close_as_torch(
@@ -59,7 +63,10 @@ def test_a_kernel_for_pytorchs_dispatch_gets_its_types(extension, cuda, dtype):
 
 
 def test_template_arguments_come_by_name_by_place_or_from_dtypes(layer, cuda):
-    values, result = torch.tensor([3, 9, 4], device=cuda), torch.zeros(1, dtype=torch.int64, device=cuda)
+    values, result = (
+        torch.tensor([3, 9, 4], device=cuda),
+        torch.zeros(1, dtype=torch.int64, device=cuda),
+    )
     for kernel, keywords, expected in [
         (layer.Fold, {}, 16),
         (layer.Fold[torch.int64], {"Op": "nn::detail::Bigger"}, 9),
@@ -123,7 +130,12 @@ def test_a_wrong_member_is_named(layer, cuda):
 def test_a_wrong_argument_is_named_and_changes_nothing(textbook, cuda):
     out, x = torch.ones(4, device=cuda), torch.ones(4, device=cuda)
     for arguments, keywords, error, message in [
-        ((out, x), {}, TypeError, r"'n' is missing. It takes \(float\* out, const float\* in, int n\)"),
+        (
+            (out, x),
+            {},
+            TypeError,
+            r"'n' is missing. It takes \(float\* out, const float\* in, int n\)",
+        ),
         ((out, x, 4, 4), {}, TypeError, "was given 4 arguments"),
         ((out, x, 4), {"m": 4}, TypeError, "has no parameter 'm'"),
         ((out, x, 4), {"n": 4}, TypeError, "'n' was given twice"),
@@ -152,7 +164,7 @@ def test_a_wrong_argument_is_named_and_changes_nothing(textbook, cuda):
 def test_numbers_and_addresses_may_be_numpys_or_ctypes(layer, cuda):
     out = torch.zeros(4, device=cuda)
     fill = layer["Fill(float*, float)"]
-    fill(out[0], np.float32(1.5), grid=np.int64(1), block=(1, 1))
+    fill(out[0], np.longdouble(1.5), grid=np.int64(1), block=(1, 1))
     fill(ctypes.c_void_p(out[1].data_ptr()), ctypes.c_double(2), **ONE)
     fill(out[2::1][::2], np.int8(3), strided=True, device=out.device, **ONE)
     assert out.tolist() == [1.5, 2, 3, 0]
@@ -266,7 +278,8 @@ def test_threads_may_share_a_kernel(cuda):
     count = opforge.compile(source).count
     totals = [torch.zeros(1, dtype=dtype, device=cuda) for dtype in (torch.int32, torch.float32)]
     threads = [
-        threading.Thread(target=lambda n=n: [count(n, **ONE) for _ in range(500)]) for n in totals * 3
+        threading.Thread(target=lambda n=n: [count(n, **ONE) for _ in range(500)])
+        for n in totals * 3
     ]
     for thread in threads:
         thread.start()

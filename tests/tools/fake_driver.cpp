@@ -302,9 +302,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   return cuLaunchKernel(function, 0, 0, 0, 0, 0, 0, 0, config->hStream, arguments, extra);
 }
 
-CUresult cuLibraryGetGlobal(CUdeviceptr* /*address*/, std::size_t* /*bytes*/, CUlibrary /*library*/,
+CUresult cuLibraryGetGlobal(CUdeviceptr* address, std::size_t* /*bytes*/, CUlibrary library,
                             const char* /*name*/) {
-  return CUDA_ERROR_NOT_SUPPORTED;
+  *address = std::bit_cast<CUdeviceptr>(library);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpy(CUdeviceptr /*destination*/, CUdeviceptr /*source*/, std::size_t /*bytes*/) {

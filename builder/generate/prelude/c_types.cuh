@@ -9,7 +9,7 @@ using int16_t = short;
 using uint16_t = unsigned short;
 using int32_t = int;
 using uint32_t = unsigned;
-// Under NVRTC, CCCL declares these too, and so does many a source written for NVRTC.
+// A source written for NVRTC expects `long long`, as CCCL has it there, and may say so itself.
 #ifdef OPFORGE_INT64_IS_LONG
 using int64_t = long;
 using uint64_t = unsigned long;
@@ -38,9 +38,15 @@ using uintptr_t = uint64_t;
 using intmax_t = int64_t;
 using uintmax_t = uint64_t;
 using ssize_t = long;
+using off_t = long;
 using ushort = unsigned short;
 using uint = unsigned;
 using ulong = unsigned long;
+using u_char = unsigned char;
+using u_int8_t = uint8_t;
+using u_int16_t = uint16_t;
+using u_int32_t = uint32_t;
+using u_int64_t = uint64_t;
 
 namespace std {
 using ::int16_t;
@@ -80,6 +86,13 @@ enum class byte : unsigned char {};
 #ifndef OPFORGE_INSPECTING
 #define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
 #endif
+
+#define PRId32 "d"
+#define PRIu32 "u"
+#define PRId64 "ld"
+#define PRIu64 "lu"
+#define PRIx64 "lx"
+#define RAND_MAX 2147483647
 
 #define CHAR_BIT 8
 #define SCHAR_MIN (-128)

@@ -5,6 +5,7 @@
 
 #define INFINITY __INFINITY__
 #define NAN __NAN__
+#define MAXFLOAT 0x1.fffffep127F
 #define HUGE_VALF INFINITY
 #define HUGE_VAL static_cast<double>(INFINITY)
 
@@ -23,34 +24,44 @@
 #define M_SQRT1_2 0.70710678118654752440
 
 #ifndef OPFORGE_INSPECTING
-// An integer counts as a double. NVRTC's overloads leave that ambiguous.
+// With an integer, or with a float and a double, these work in double. NVRTC's own overloads leave
+// that ambiguous. Where one of those fits exactly, it is preferred to a template.
 // clang-format off
-#define OPFORGE_OF_INTEGER(name) \
-  template <class T, class = decltype(T() % 1)> __device__ double name(T x) { return name(double(x)); }
-OPFORGE_OF_INTEGER(sqrt) OPFORGE_OF_INTEGER(exp) OPFORGE_OF_INTEGER(exp2) OPFORGE_OF_INTEGER(log)
-OPFORGE_OF_INTEGER(log2) OPFORGE_OF_INTEGER(log10) OPFORGE_OF_INTEGER(sin) OPFORGE_OF_INTEGER(cos)
-OPFORGE_OF_INTEGER(ceil) OPFORGE_OF_INTEGER(floor) OPFORGE_OF_INTEGER(round) OPFORGE_OF_INTEGER(fabs)
-#undef OPFORGE_OF_INTEGER
+namespace opforge_prelude {
+template <class T, class = int> struct Number {};
+template <class T> struct Number<T, decltype(int(T() % 1))> { using Whole = double; using Any = double; };
+template <> struct Number<float> { using Any = double; };
+template <> struct Number<double> { using Any = double; };
+}  // namespace opforge_prelude
+
+#define OPFORGE_OF_ONE(name) template <class T> \
+  __device__ typename opforge_prelude::Number<T>::Whole name(T x) { return name(double(x)); }
+#define OPFORGE_OF_TWO(name) template <class T, class U, class = typename opforge_prelude::Number<T>::Any> \
+  __device__ typename opforge_prelude::Number<U>::Any name(T x, U y) { return name(double(x), double(y)); }
+OPFORGE_OF_ONE(sqrt) OPFORGE_OF_ONE(cbrt) OPFORGE_OF_ONE(exp) OPFORGE_OF_ONE(exp2) OPFORGE_OF_ONE(log)
+OPFORGE_OF_ONE(log2) OPFORGE_OF_ONE(log10) OPFORGE_OF_ONE(log1p) OPFORGE_OF_ONE(sin) OPFORGE_OF_ONE(cos)
+OPFORGE_OF_ONE(tan) OPFORGE_OF_ONE(asin) OPFORGE_OF_ONE(acos) OPFORGE_OF_ONE(atan) OPFORGE_OF_ONE(tanh)
+OPFORGE_OF_ONE(ceil) OPFORGE_OF_ONE(floor) OPFORGE_OF_ONE(round) OPFORGE_OF_ONE(trunc) OPFORGE_OF_ONE(fabs)
+OPFORGE_OF_ONE(erf) OPFORGE_OF_ONE(lgamma) OPFORGE_OF_ONE(tgamma)
+OPFORGE_OF_TWO(pow) OPFORGE_OF_TWO(fmax) OPFORGE_OF_TWO(fmin) OPFORGE_OF_TWO(fmod) OPFORGE_OF_TWO(fdim)
+OPFORGE_OF_TWO(atan2) OPFORGE_OF_TWO(hypot) OPFORGE_OF_TWO(copysign) OPFORGE_OF_TWO(remainder)
+#undef OPFORGE_OF_ONE
+#undef OPFORGE_OF_TWO
 // clang-format on
+
 #if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8
     // NVRTC 12.0 declares pow for an integer exponent, and then cannot link it.
     template <class T, class U, class = decltype(T() * 1.0)>
     __device__ double opforge_pow(T base, U exponent) {
   return pow(double(base), double(exponent));
 }
-template <class U, class = decltype(U() % 1)>
-__device__ float opforge_pow(float base, U exponent) {
+__device__ inline float opforge_pow(float base, int exponent) {
   return powf(base, float(exponent));
 }
 __device__ inline float opforge_pow(float base, float exponent) {
   return powf(base, exponent);
 }
 #define pow opforge_pow
-#else
-            template <class T, class U, class = decltype(T() % 1)>
-            __device__ double pow(T base, U exponent) {
-  return pow(double(base), double(exponent));
-}
 #endif
 
 namespace std {

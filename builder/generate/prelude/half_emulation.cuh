@@ -200,6 +200,8 @@ template <class U, class T = __nv_bfloat162> OPFORGE_EMULATED T make_bfloat162(U
 template <class U, class T = __nv_bfloat162> OPFORGE_EMULATED T __bfloat162bfloat162(U x) {
   return {x, x};
 }
+OPFORGE_FOR(Two) T __lowhigh2highlow(T x) { return {x.y, x.x}; }
+OPFORGE_FOR(Any) T __ldg(const T* source) { return *source; }
 OPFORGE_FOR(One) unsigned short __bfloat16_as_ushort(T x) { return OPFORGE_BITS(x).lanes[0]; }
 OPFORGE_FOR(One) short __bfloat16_as_short(T x) { return OPFORGE_BITS(x).lanes[0]; }
 OPFORGE_MAKING(__nv_bfloat16) __ushort_as_bfloat16(unsigned short bits) {

@@ -98,7 +98,31 @@ struct __reduced_limits {
   __device__ static T quiet_NaN() { return __of(0x7fff); }
 };
 
+template <class T, class = typename T::template __with<int>>
+__device__ T __ldg(const T* source) {
+  return *source;
+}
+
+template <class T, class = typename T::template __with<int>>
+__device__ T atomicAdd(T* target, std::type_identity_t<T> value) {
+  auto* word = reinterpret_cast<unsigned*>(reinterpret_cast<char*>(target) -
+                                           (reinterpret_cast<size_t>(target) & 2));
+  const unsigned shift = (reinterpret_cast<size_t>(target) & 2) * 8;
+  for (unsigned seen = *word;;) {
+    const auto old = opforge_prelude::same_bits<T>(static_cast<unsigned short>(seen >> shift));
+    const unsigned sum = (seen & ~(0xffffU << shift)) | static_cast<unsigned>((old + value).x)
+                                                            << shift;
+    const unsigned found = atomicCAS(word, seen, sum);
+    if (found == seen) {
+      return old;
+    }
+    seen = found;
+  }
+}
+
 }  // namespace c10
+
+#define gpuAtomicAdd atomicAdd
 
 namespace std {
 template <>

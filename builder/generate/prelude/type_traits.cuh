@@ -101,6 +101,7 @@ OPFORGE_TRAIT(is_pod, __is_pod(T))
 OPFORGE_TRAIT(is_trivial, __is_trivial(T))
 OPFORGE_TRAIT(is_trivially_copyable, __is_trivially_copyable(T))
 OPFORGE_TRAIT(is_standard_layout, __is_standard_layout(T))
+OPFORGE_TRAIT(is_trivially_destructible, __has_trivial_destructor(T))
 OPFORGE_TRAIT(is_default_constructible, __is_constructible(T))
 OPFORGE_TRAIT(is_fundamental, is_arithmetic_v<T> || is_void_v<T>)
 OPFORGE_TRAIT(is_scalar, is_arithmetic_v<T> || is_pointer_v<T> || is_enum_v<T>)
@@ -116,6 +117,12 @@ struct conjunction<T, U...> : conditional_t<bool(T::value), conjunction<U...>, T
 template <class...> struct disjunction : false_type {};
 template <class T, class... U>
 struct disjunction<T, U...> : conditional_t<bool(T::value), T, disjunction<U...>> {};
+template <class T> struct rank : integral_constant<size_t, 0> {};
+template <class T, size_t N> struct rank<T[N]> : integral_constant<size_t, 1 + rank<T>::value> {};
+template <class T> struct extent : integral_constant<size_t, 0> {};
+template <class T, size_t N> struct extent<T[N]> : integral_constant<size_t, N> {};
+template <class T> constexpr size_t rank_v = rank<T>::value;
+template <class T> constexpr size_t extent_v = extent<T>::value;
 template <class T> struct alignment_of : integral_constant<size_t, alignof(T)> {};
 
 template <class T, class U> constexpr bool is_same_v = is_same<T, U>::value;

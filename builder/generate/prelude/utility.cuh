@@ -108,6 +108,24 @@ struct array {
   }
 };
 
+#if __cplusplus >= 201703L
+template <class T, class... Rest>
+array(T, Rest...) -> array<T, 1 + sizeof...(Rest)>;
+
+template <size_t Index, class T, size_t Count>
+__device__ constexpr const T& get(const array<T, Count>& whole) {
+  return whole[Index];
+}
+template <size_t Index, class T, class U>
+__device__ constexpr const auto& get(const pair<T, U>& whole) {
+  if constexpr (Index == 0) {
+    return whole.first;
+  } else {
+    return whole.second;
+  }
+}
+#endif
+
 #define OPFORGE_FUNCTOR(name, sign, Result)                                                   \
   template <class T = void>                                                                   \
   struct name {                                                                               \

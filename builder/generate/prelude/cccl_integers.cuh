@@ -1,0 +1,52 @@
+#pragma once
+
+// Under NVRTC, CCCL makes int64_t a `long long`, where nvcc has a `long`: overloads and
+// specializations would be chosen otherwise. So it declares its own under other names.
+
+#if __has_include(<cuda/std/cstdint>)
+#define int64_t opforge_cccl_int64_t
+#define uint64_t opforge_cccl_uint64_t
+#define int_fast64_t opforge_cccl_int_fast64_t
+#define uint_fast64_t opforge_cccl_uint_fast64_t
+#define int_least64_t opforge_cccl_int_least64_t
+#define uint_least64_t opforge_cccl_uint_least64_t
+#define intptr_t opforge_cccl_intptr_t
+#define uintptr_t opforge_cccl_uintptr_t
+#define intmax_t opforge_cccl_intmax_t
+#define uintmax_t opforge_cccl_uintmax_t
+#include <cuda/std/cstdint>
+#undef int64_t
+#undef uint64_t
+#undef int_fast64_t
+#undef uint_fast64_t
+#undef int_least64_t
+#undef uint_least64_t
+#undef intptr_t
+#undef uintptr_t
+#undef intmax_t
+#undef uintmax_t
+
+#include "prelude/c_types.cuh"
+
+// They belong in a namespace whose name depends on CCCL's release.
+#ifdef _CCCL_BEGIN_NAMESPACE_CUDA_STD
+_CCCL_BEGIN_NAMESPACE_CUDA_STD
+#else
+_LIBCUDACXX_BEGIN_NAMESPACE_STD
+#endif
+using ::int64_t;
+using ::int_fast64_t;
+using ::int_least64_t;
+using ::intmax_t;
+using ::intptr_t;
+using ::uint64_t;
+using ::uint_fast64_t;
+using ::uint_least64_t;
+using ::uintmax_t;
+using ::uintptr_t;
+#ifdef _CCCL_BEGIN_NAMESPACE_CUDA_STD
+_CCCL_END_NAMESPACE_CUDA_STD
+#else
+_LIBCUDACXX_END_NAMESPACE_STD
+#endif
+#endif
