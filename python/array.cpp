@@ -32,6 +32,10 @@ Stream cupy_stream(nb::handle cupy, int device) {
   return as_stream(cupy.attr("cuda").attr("get_current_stream")(device).attr("ptr"));
 }
 
+Scalar after(Scalar scalar, int steps) {
+  return static_cast<Scalar>(static_cast<int>(scalar) + steps);
+}
+
 detail::ArgumentType pointer_to(Scalar scalar, std::uint32_t element_size) {
   return {
       .size = sizeof(void*), .scalar = scalar, .element_size = element_size, .is_pointer = true};
@@ -53,7 +57,7 @@ detail::ArgumentType type_of(const Tensor& tensor) {
     }
   }
   auto type = pointer_to(Scalar::record, nb::cast<std::uint32_t>(dtype.attr("itemsize")));
-  for (auto scalar = Scalar::boolean; scalar <= Scalar::e5m2; scalar = Scalar(int(scalar) + 1)) {
+  for (auto scalar = Scalar::boolean; scalar <= Scalar::e5m2; scalar = after(scalar, 1)) {
     if (tensor.dtype_text() == "torch." + std::string(Access::name_of(scalar))) {
       type.scalar = scalar;
     }
@@ -68,7 +72,7 @@ Scalar scalar_of(nb::dlpack::dtype dtype) {
     return Scalar::record;
   }
   const auto among = [&](Scalar first, int least, int most) {
-    return width < least || width > most ? Scalar::record : Scalar(int(first) + width - least);
+    return width < least || width > most ? Scalar::record : after(first, width - least);
   };
   switch (static_cast<Code>(dtype.code)) {
     case Code::Int:

@@ -256,14 +256,14 @@ class Launcher {
   }
 
   static void launch(Chosen& chosen, Call& call, ArrayReader& reader) {
-    const auto on_gpu = std::ranges::find_if(call.arguments, [](const Argument& argument) {
-      return argument.array && argument.array->device != on_host;
-    });
     int device = call.config.device;
+    for (const auto& [value, keyword, array] : call.arguments) {
+      if (device == infer_device && array && array->device != on_host) {
+        device = array->device;
+      }
+    }
     if (device == infer_device) {
-      device = on_gpu != call.arguments.end()
-                   ? on_gpu->array->device
-                   : Access::device_for(infer_device, reader.given_stream());
+      device = Access::device_for(infer_device, reader.given_stream());
     }
     const Slots& parameters = parameters_on(chosen, device);
     const List<const Argument*> ordered = in_order(call.arguments, parameters);

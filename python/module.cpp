@@ -16,7 +16,7 @@ void translate_bad_input(const std::exception_ptr& failure, void* /*unused*/) {
     std::rethrow_exception(failure);
   } catch (const opforge::Error& error) {
     // A compiler's log quotes the source, which need not be UTF-8.
-    const std::string_view text = error.what();
+    const std::string text = error.what();
     const nb::object message =
         nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
     const bool is_input = error.code() == opforge::ErrorCode::invalid_argument;

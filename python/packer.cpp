@@ -152,9 +152,10 @@ void Packer::pack(const Trail& trail, const Array& array, std::byte* destination
     device_ = array.device;
     first_ = &slot;
   } else if (array.device != device_) {
-    const std::string other = first_ == nullptr      ? "the launch"
-                              : first_->name.empty() ? "another argument"
-                                                     : "'" + first_->name + "'";
+    std::string other = "the launch";
+    if (first_ != nullptr) {
+      other = first_->name.empty() ? "another argument" : "'" + first_->name + "'";
+    }
     refuse(trail, {true, "is on cuda:" + std::to_string(array.device) + ", and " + other +
                              " is on cuda:" + std::to_string(device_)});
   }

@@ -94,6 +94,32 @@ std::string with_paths(std::string line, const SourceSet& sources,
   return line;
 }
 
+struct LineMarks {
+  /// By line of the PTX, the words of `.loc FILE LINE COLUMN`, which may end in `inlined_at` and
+  /// three more such.
+  std::map<std::int64_t, Strings> marks;
+  std::map<std::string, std::string> files;
+};
+
+LineMarks read_line_marks(std::string_view ptx) {
+  LineMarks found;
+  auto& [marks, files] = found;
+  std::int64_t number = 1;
+  for (std::size_t at = 0; at < ptx.size();
+       at = std::min(ptx.find('\n', at), ptx.size()) + 1, ++number) {
+    const auto line = trim(ptx.substr(at, ptx.find('\n', at) - at));
+    if (line.starts_with(".loc\t") || line.starts_with(".loc ")) {
+      marks[number] = split(line, " \t,");
+    } else if (line.starts_with(".file") && has(line, "\"")) {
+      // A file in memory is given as one in the working directory.
+      const std::string path = split(line, "\"").at(1);
+      const std::string name = Path(path).lexically_proximate(real_path("."));
+      files[split(line, " \t").at(1)] = name.starts_with("..") ? path : name;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 std::vector<LogMessage> parse_log(std::string_view log) {
@@ -113,23 +139,7 @@ std::vector<LogMessage> parse_log(std::string_view log) {
 }
 
 std::string locate_ptxas_errors(std::string_view log, std::string_view ptx) {
-  // By line of the PTX, the words of `.loc FILE LINE COLUMN`, which may end `inlined_at FILE LINE
-  // COLUMN`.
-  std::map<std::int64_t, Strings> marks;
-  std::map<std::string, std::string> files;
-  std::int64_t number = 1;
-  for (std::size_t at = 0; at < ptx.size();
-       at = std::min(ptx.find('\n', at), ptx.size()) + 1, ++number) {
-    const auto line = trim(ptx.substr(at, ptx.find('\n', at) - at));
-    if (line.starts_with(".loc\t") || line.starts_with(".loc ")) {
-      marks[number] = split(line, " \t,");
-    } else if (line.starts_with(".file") && has(line, "\"")) {
-      // A file in memory is given as one in the working directory.
-      const std::string path = split(line, "\"").at(1);
-      const std::string name = Path(path).lexically_proximate(real_path("."));
-      files[split(line, " \t").at(1)] = name.starts_with("..") ? path : name;
-    }
-  }
+  auto [marks, files] = read_line_marks(ptx);
   std::string located;
   for (const auto& line : split(log, "\n")) {
     const auto where = line.starts_with("ptxas") && has(line, "; error")

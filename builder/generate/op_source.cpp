@@ -68,8 +68,8 @@ OpSource::OpSource(IncludeSearch search, bool builtin)
   }
 }
 
-OpSource::OpSource(SourceKind kind, const Path& root, IncludeSearch search, const Strings& options)
-    : manifest_path_(search.home / root), kind_(kind), options_(options) {
+OpSource::OpSource(SourceKind kind, const Path& root, IncludeSearch search, Strings options)
+    : manifest_path_(search.home / root), kind_(kind), options_(std::move(options)) {
   // The name goes into a comment of the generated source.
   manifest_.name = (kind == SourceKind::file ? root.stem() : root).native().substr(0, 255);
   std::ranges::replace_if(manifest_.name, [](unsigned char byte) { return byte < ' '; }, '_');

@@ -35,7 +35,7 @@ class OpSource {
   /// Reads `search.home / "op.toml"`. The search's defines override the manifest's.
   OpSource(IncludeSearch search, bool builtin);
   /// A file or a string. It has no manifest, so it lists no variants: see `choose_variant`.
-  OpSource(SourceKind kind, const Path& root, IncludeSearch search, const Strings& options);
+  OpSource(SourceKind kind, const Path& root, IncludeSearch search, Strings options);
 
   [[nodiscard]] const std::string& name() const { return manifest_.name; }
   [[nodiscard]] SourceKind kind() const { return kind_; }

@@ -35,7 +35,7 @@ std::string plain_text(std::string bytes, const Path& path) {
 
 std::optional<Path> SourceTree::locate(const Path& path) const {
   if (embedded_) {
-    const Path normal = path.lexically_normal();
+    Path normal = path.lexically_normal();
     if (find_embedded(*embedded_, normal) != nullptr) {
       return normal;
     }

@@ -69,15 +69,16 @@ class Edits {
   void edit(const Directive& directive, const HeaderPlan& headers, const Names& own_files) {
     const std::string& subject = directive.subject;
     const bool in_host_code = states_[directive.span.begin] == State::blank;
+    const bool is_unwanted_include =
+        directive.name == "include" && !subject.empty() &&
+        (in_host_code || (!own_files.contains(subject) && !headers.kept.contains(subject)));
+    const bool is_unwanted_pragma =
+        directive.name == "pragma" &&
+        (in_host_code || is_among(subject, " GCC clang omp warning comment ")) &&
+        !is_among(subject, " once pack push_macro pop_macro ");
     if (directive.broken) {
       replace(directive.span, formatted("#{} 0", directive.name));
-    } else if (directive.name == "include" && !subject.empty() &&
-               (in_host_code ||
-                (!own_files.contains(subject) && !headers.kept.contains(subject)))) {
-      replace(directive.span, "");
-    } else if (directive.name == "pragma" &&
-               (in_host_code || is_among(subject, " GCC clang omp warning comment ")) &&
-               !is_among(subject, " once pack push_macro pop_macro ")) {
+    } else if (is_unwanted_include || is_unwanted_pragma) {
       replace(directive.span, "");
     } else {
       keep(directive.span);
@@ -115,6 +116,22 @@ std::map<std::size_t, std::string> stand_ins_for_virtuals(const Program& program
     }
   }
   return stand_ins;
+}
+
+std::string written_out(const TokenStream& stream, const std::vector<bool>& kept,
+                        const std::map<std::size_t, std::string>& stand_ins, std::size_t begin,
+                        std::size_t end) {
+  std::string text;
+  for (std::size_t at = begin; at < end; ++at) {
+    if (kept[at]) {
+      const auto pragma = stream.pragmas.find(at);
+      text += at > begin && pragma != stream.pragmas.end() ? pragma->second : "";
+      text.append(stream.text(at)).append(" ");
+    } else if (stand_ins.contains(at)) {
+      text += stand_ins.at(at);
+    }
+  }
+  return text;
 }
 
 }  // namespace
@@ -156,14 +173,7 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
       last_end = first.span.end;
     } else {
       // As when a macro gives host code and device code together: what stays is written out.
-      std::string text;
-      for (std::size_t at = begin; at < end; ++at) {
-        const auto pragma = stream.pragmas.find(at);
-        text += kept[at] && at > begin && pragma != stream.pragmas.end() ? pragma->second : "";
-        text += kept[at] ? formatted("{} ", tokens[at].text) : "";
-        text += stand_ins.contains(at) ? stand_ins.at(at) : "";
-      }
-      file.replace(first.span, std::move(text));
+      file.replace(first.span, written_out(stream, kept, stand_ins, begin, end));
     }
   }
   Names own_files;

@@ -211,11 +211,11 @@ class HeadReader {
          text(all_.partner[open - 1] - 2) == "requires");
     const bool initializer = in_initializers_ && !is_among(text(open - 1), " ) } ... ");
     // `struct Point p{}` has two names after the key, and is a variable.
-    const bool defines_class =
-        in_class_head() && !(result_.name_at != nowhere && result_.name_at > class_key_ + 1 &&
-                             stream_.is_identifier(result_.name_at - 1) &&
-                             !looks_like_macro(text(result_.name_at - 1)) &&
-                             !text(result_.name_at - 1).starts_with("__"));
+    const std::size_t name = result_.name_at;
+    const bool has_two_names =
+        name != nowhere && name > class_key_ + 1 && stream_.is_identifier(name - 1) &&
+        !looks_like_macro(text(name - 1)) && !text(name - 1).starts_with("__");
+    const bool defines_class = in_class_head() && !has_two_names;
     at_ = after(open);
     if (defines_class) {
       result_.body = open;

@@ -24,7 +24,7 @@ Program::Program(const Inspection& inspection)
         declaration.kind == Kind::alias && stream_.text(declaration.name_at - 1) == "::";
     const bool introduces = declaration.parent == nowhere && declaration.owner.empty() &&
                             !imports &&
-                            !(declaration.is_specialization && declaration.kind == Kind::type);
+                            (!declaration.is_specialization || declaration.kind != Kind::type);
     for (const std::string_view name :
          introduces ? declaration.names : decltype(declaration.names)()) {
       by_name_.emplace(name, index);

@@ -81,31 +81,34 @@ class Program::Walk {
     result_.kept[index] = true;
     const bool head_only = depth_ == Depth::signatures && declaration.kind == Kind::function &&
                            !declaration.is_constexpr;
-    const bool directive = declaration.kind == Kind::using_directive;
     for (std::size_t at = declaration.begin; at < (head_only ? declaration.body : declaration.end);
          ++at) {
-      if (program_.declarations_.of_token[at] != index || !stream_.is_identifier(at)) {
-        continue;
+      if (program_.declarations_.of_token[at] == index && stream_.is_identifier(at)) {
+        mention_token(declaration, at);
       }
-      const std::string_view name = stream_.text(at);
-      const std::string_view before = stream_.text(at - 1);
-      if (before == "." || before == "->") {
-        members_.insert(name);
-        // The arrow may be that of a return type.
-        if (before == "." || stream_.text(at - 2) != ")") {
-          continue;
-        }
-      }
-      if (at == declaration.name_at && (declaration.kind != Kind::alias || before != "::")) {
-        (declaration.parent == nowhere ? plain_ : members_).insert(name);
-        continue;
-      }
-      const bool of_std = before == "::" && stream_.text(at - 2) == "std" &&
-                          !(stream_.text(at - 3) == "::" && stream_.text(at - 4) == "cuda");
-      mention(name, of_std ? "std" : "",
-              directive || before == "namespace" || stream_.text(at + 1) == "::");
-      uses_std_ |= before == "namespace" && name == "std";
     }
+  }
+
+  void mention_token(const Declaration& declaration, std::size_t at) {
+    const bool directive = declaration.kind == Kind::using_directive;
+    const std::string_view name = stream_.text(at);
+    const std::string_view before = stream_.text(at - 1);
+    if (before == "." || before == "->") {
+      members_.insert(name);
+      // The arrow may be that of a return type.
+      if (before == "." || stream_.text(at - 2) != ")") {
+        return;
+      }
+    }
+    if (at == declaration.name_at && (declaration.kind != Kind::alias || before != "::")) {
+      (declaration.parent == nowhere ? plain_ : members_).insert(name);
+      return;
+    }
+    const bool of_std = before == "::" && stream_.text(at - 2) == "std" &&
+                        !(stream_.text(at - 3) == "::" && stream_.text(at - 4) == "cuda");
+    mention(name, of_std ? "std" : "",
+            directive || before == "namespace" || stream_.text(at + 1) == "::");
+    uses_std_ |= before == "namespace" && name == "std";
   }
 
   [[nodiscard]] bool is_mentioned(const Declaration& declaration) const {

@@ -47,8 +47,9 @@ Number number_at(const void* value, Scalar scalar) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, value, size_of(scalar));
   const int unused = 64 - 8 * static_cast<int>(size_of(scalar));
-  return is_signed(scalar) ? Number(static_cast<std::int64_t>(bits << unused) >> unused)
-                           : Number(bits);
+  return is_signed(scalar)
+             ? static_cast<Number>(static_cast<std::int64_t>(bits << unused) >> unused)
+             : static_cast<Number>(bits);
 }
 
 /// Rounds to nearest even, into 16 bits of which `fraction` follow the point.
@@ -102,7 +103,7 @@ Misfit convert_pointer(const Slot& slot, const ArgumentType& given, const void* 
 
 Misfit store_integer(const Slot& slot, Number number, void* destination) {
   const int bits = slot.scalar == Scalar::boolean ? 1 : 8 * static_cast<int>(slot.size);
-  const Number span = 2 * Number(std::uint64_t{1} << (bits - 1));
+  const Number span = 2 * static_cast<Number>(std::uint64_t{1} << (bits - 1));
   const Number least = is_signed(slot.scalar) ? -span / 2 : 0;
   if (number < least || number >= least + span) {
     return out_of_range(slot, number, true);

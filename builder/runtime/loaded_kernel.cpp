@@ -155,7 +155,7 @@ CUresult LoadedKernel::queue_with_attributes(const Launch& config,
       refuse(config,
              formatted("clusters need sm_90, and its code is for {}", artifact_.target.name()));
     }
-    if (double(cluster.x) * double(cluster.y) * double(cluster.z) > largest_portable_cluster) {
+    if (static_cast<double>(cluster.x * cluster.y) * cluster.z > largest_portable_cluster) {
       driver_.set_kernel_attribute(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1, kernel_,
                                    device_);
     }

@@ -184,7 +184,9 @@ def test_bad_input_is_refused_with_its_cause(box, text, cause):
 
 # Clang takes minutes over this, in the host code that it reads for a template's instances.
 SLOW = """template <class T> __global__ void k(T*) {}
-template <int N, long M> struct Tree { enum { v = Tree<N - 1, 2 * M>::v + Tree<N - 1, 2 * M + 1>::v }; };
+template <int N, long M> struct Tree {
+  enum { v = Tree<N - 1, 2 * M>::v + Tree<N - 1, 2 * M + 1>::v };
+};
 template <long M> struct Tree<0, M> { enum { v = 0 }; };
 int host() { return Tree<40, 0>::v; }
 """

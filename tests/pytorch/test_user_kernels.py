@@ -324,13 +324,13 @@ def test_an_op_toml_loads_too(cuda):
 def test_a_module_lists_its_kernels_without_a_gpu(extension, layer):
     assert {"rms_norm", "leaky"} <= set(dir(extension))
     assert "leaky<at::Half>" in extension.variants()
-    with pytest.raises(AttributeError, match="has no kernel 'norm'. It has rms_norm, leaky"):
+    with pytest.raises(AttributeError, match=r"has no kernel 'norm'\. It has rms_norm, leaky"):
         _ = extension.norm
     with pytest.raises(TypeError, match="cannot tell rms_norm's template argument 'T'"):
         extension.rms_norm.prepare()
     with pytest.raises(TypeError, match="does not take the template arguments SIZE"):
         extension.rms_norm.specialize(SIZE=3)
-    with pytest.raises(TypeError, match="1.5 is not a template argument"):
+    with pytest.raises(TypeError, match=r"1\.5 is not a template argument"):
         extension.rms_norm[1.5]
     with pytest.raises(TypeError, match=r"several kernels .* nn::detail::Fill\(int\*, int\)"):
         layer.Fill.prepare()

@@ -38,7 +38,7 @@ std::optional<Result> converted(const Slot& slot, T value) {
 template <typename T>
 void expect_exact_range(const char* type) {
   const Slot slot = value_slot(type);
-  const auto least = static_cast<std::int64_t>(std::numeric_limits<T>::min());
+  const auto least = static_cast<std::int64_t>(+std::numeric_limits<T>::min());
   const auto most = static_cast<std::uint64_t>(std::numeric_limits<T>::max());
   EXPECT_EQ(converted<T>(slot, least), std::numeric_limits<T>::min()) << type;
   EXPECT_EQ(converted<T>(slot, most), std::numeric_limits<T>::max()) << type;

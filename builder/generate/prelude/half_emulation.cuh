@@ -84,7 +84,7 @@ __device__ T from_lanes(unsigned short low, unsigned short high) {
 #define OPFORGE_FOR(Width) template <class T, class = opforge_prelude::Width<T>> OPFORGE_EMULATED
 #define OPFORGE_LANES(first, second, third, formula) \
   opforge_prelude::each_lane<T>(first, second, third, \
-                                [](float a, float b, float c) -> float { return formula; })
+                                [](float a, float b, float c) -> float { return (void)b, (void)c, formula; })
 #define OPFORGE_TEST(first, second, formula) \
   opforge_prelude::every_lane<T>(first, second, [](float a, float b) { return formula; })
 

@@ -1,8 +1,11 @@
-#pragma once
+// Not `#pragma once`, which does not hold for the file that is being linted.
+#ifndef OPFORGE_STUBS_DEVICE
+#define OPFORGE_STUBS_DEVICE
 
 // For Clang alone: what NVRTC has built in and a signature may name. CUDA's own headers would take
 // Clang a second to read. Only sizes and alignments matter here.
 
+// NOLINTBEGIN(bugprone-*, google-explicit-constructor): the names and conversions are CUDA's.
 #undef __global__
 #undef __device__
 #undef __shared__
@@ -76,8 +79,8 @@ struct dim3 {
   struct name { \
     Bits bits; \
     name() = default; \
-    name(float); \
-    operator float() const; \
+    constexpr name(float /*value*/) : bits(0) {} \
+    constexpr operator float() const { return bits; } \
   };
 OPFORGE_NARROW(__half, unsigned short)
 OPFORGE_NARROW(__nv_bfloat16, unsigned short)
@@ -96,3 +99,5 @@ using __nv_half = __half;
 using nv_half = __half;
 using nv_bfloat16 = __nv_bfloat16;
 using nv_bfloat162 = __nv_bfloat162;
+// NOLINTEND(bugprone-*, google-explicit-constructor)
+#endif
