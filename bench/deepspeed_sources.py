@@ -5,13 +5,33 @@ The argument is an arch list; the default is 9.0.
 
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from run import PROGRAM, environment, print_table
+
+
+def check(path: Path, flags: list[str], cache: Path) -> tuple[str, ...]:
+    command = [str(PROGRAM), "check", str(path), *flags]
+    result = json.loads(
+        subprocess.run(command, env=environment(cache), capture_output=True, check=False).stdout
+    )
+    kernels = result.get("kernels", [])
+    problems = result.get("errors") or [
+        f"{Path(problem['file']).name}:{problem['line']}: {problem['message']}"
+        for target in result["targets"]
+        for problem in target["problems"]
+    ]
+    return (
+        str(len(kernels)),
+        str(sum(len(kernel["variants"]) for kernel in kernels)),
+        " ".join(kernel["name"] for kernel in kernels if not kernel["variants"]),
+        problems[0] if problems else "builds",
+    )
 
 
 def main() -> None:
@@ -28,34 +48,12 @@ def main() -> None:
     # These are the folders and the define that DeepSpeed gives nvcc.
     flags = ["-I", f"{csrc}/includes", "-I", f"{csrc}/transformer/inference/includes"]
     flags += ["-DBF16_AVAILABLE", "--arch", sys.argv[1] if sys.argv[1:] else "9.0", "--json"]
-    rows = []
-    with tempfile.TemporaryDirectory() as cache:
-        for path in files:
-            start = time.perf_counter()
-            output = subprocess.run(
-                [PROGRAM, "check", path, *flags],
-                env=environment(Path(cache)),
-                capture_output=True,
-                check=False,
-            )
-            result = json.loads(output.stdout)
-            kernels = result.get("kernels", [])
-            problems = result.get("errors") or [
-                f"{Path(problem['file']).name}:{problem['line']}: {problem['message']}"
-                for target in result["targets"]
-                for problem in target["problems"]
-            ]
-            rows.append(
-                (
-                    str(path.relative_to(csrc)),
-                    str(len(kernels)),
-                    str(sum(len(kernel["variants"]) for kernel in kernels)),
-                    " ".join(kernel["name"] for kernel in kernels if not kernel["variants"]),
-                    f"{time.perf_counter() - start:.1f} s",
-                    problems[0] if problems else "builds",
-                )
-            )
-    print_table(("File", "Kernels", "Variants", "Only parsed", "Time", "Result"), rows)
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = pool.map(lambda path: check(path, flags, Path(cache)), files)
+        rows = [
+            (str(path.relative_to(csrc)), *row) for path, row in zip(files, results, strict=True)
+        ]
+    print_table(("File", "Kernels", "Variants", "Only parsed", "Result"), rows)
     print(f"{sum(row[-1] == 'builds' for row in rows)} of {len(rows)} files build")
 
 

@@ -74,11 +74,11 @@ def test_one_waiter_takes_over_from_a_holder_killed_in_mid_compile(box):
     holder = start_stopped_holder(box, op)
     waiters = start_waiters(box, op, 3)
     holder.send_signal(signal.SIGCONT)
-    (helper,) = wait_until(lambda: children_of(holder))
+    helpers = wait_until(lambda: children_of(holder))
     holder.kill()
     results = [json.loads(box.finish(waiter).stdout) for waiter in waiters]
     assert sorted(result["compiled"] for result in results) == [0, 0, 1]
-    assert not is_running(helper)
+    assert not any(map(is_running, helpers))
 
 
 def test_a_kill_in_mid_write_leaves_nothing_to_load(box):
