@@ -5,6 +5,7 @@
 #include "ops/cpu_optimizers/launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
 #include "ops/fused_lamb/launcher.hpp"
+#include "ops/sparse_attn/launcher.hpp"
 
 namespace opforge::internal {
 
@@ -14,6 +15,7 @@ Catalog builtin_catalog() {
       BuiltinOp{"cpu_adam", "DS_BUILD_CPU_ADAM", check_cpu_adam, /*on_host=*/true},
       BuiltinOp{"fused_adam", "DS_BUILD_FUSED_ADAM", check_fused_adam},
       BuiltinOp{"fused_lamb", "DS_BUILD_FUSED_LAMB", check_fused_lamb},
+      BuiltinOp{"sparse_attn", "DS_BUILD_SPARSE_ATTN", check_sparse_attn},
   };
   return {.ops = ops, .files = embedded_files()};
 }

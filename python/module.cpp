@@ -43,4 +43,5 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   opforge::python::bind_adam(module);
   opforge::python::bind_lamb(module);
   opforge::python::bind_adagrad(module);
+  opforge::python::bind_attention(module);
 }

@@ -22,6 +22,9 @@
 
 #define OPFORGE_SM (__CUDA_ARCH__ / 10)
 #define OPFORGE_HAS_BF16 (OPFORGE_SM >= 80)
+#define OPFORGE_HAS_CP_ASYNC (OPFORGE_SM >= 80)
+#define OPFORGE_HAS_TMA (OPFORGE_SM >= 90)
+#define OPFORGE_HAS_WGMMA (OPFORGE_SM == 90)
 
 using int64_t = long long;
 
@@ -40,6 +43,16 @@ __device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
 __device__ void* memcpy(void*, const void*, size_t);
 __device__ long long min(long long, long long);
 __device__ long long max(long long, long long);
+__device__ int min(int, int), max(int, int);
+__device__ unsigned atomicAdd(unsigned*, unsigned);
+template <typename T>
+__device__ T __shfl_sync(unsigned, T, int, int = 32);
+__device__ unsigned __ballot_sync(unsigned, bool), __byte_perm(unsigned, unsigned, unsigned);
+__device__ bool __any_sync(unsigned, bool);
+__device__ void __syncwarp(unsigned = ~0U);
+__device__ size_t __cvta_generic_to_shared(const void*);
+__device__ float __fdividef(float, float), __fmul_rn(float, float), __log2f(float);
+__device__ float __fmaf_rn(float, float, float);
 
 __device__ bool isinf(float), isnan(float);
 __device__ float __saturatef(float), ceilf(float), cosf(float), exp10f(float), exp2f(float),

@@ -40,6 +40,8 @@ namespace opforge::internal {
   X(library_variable, cuLibraryGetGlobal)                 \
   X(copy, cuMemcpy)                                       \
   X(queue_copy, cuMemcpyDtoDAsync)                        \
+  X(queue_fill, cuMemsetD32Async)                         \
+  X(encode_tensor_map, cuTensorMapEncodeTiled)            \
   X(allocate, cuMemAlloc)                                 \
   X(free, cuMemFree)                                      \
   X(copy_to_device, cuMemcpyHtoD)                         \

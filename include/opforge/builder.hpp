@@ -116,6 +116,7 @@ class OPFORGE_API Builder {
   [[nodiscard]] std::uint64_t compile_count() const;
 
  private:
+  friend class Attention;
   friend class FusedAdam;
   friend class FusedLamb;
   friend class GradientClipper;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "opforge/attention.hpp"
 #include "opforge/builder.hpp"
 #include "opforge/cpu_optimizers.hpp"
 #include "opforge/device_buffer.hpp"

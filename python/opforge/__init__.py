@@ -9,7 +9,22 @@ import typing as _typing
 from opforge import _native, deepspeed, ops
 from opforge._module import Kernel, Module, compile, load
 
-__all__ = ["Kernel", "Module", "__version__", "compile", "deepspeed", "load", "ops", "report"]
+if _typing.TYPE_CHECKING:
+    from opforge._attention.fused import attention
+    from opforge._attention.layout import Layout
+
+__all__ = [
+    "Kernel",
+    "Layout",
+    "Module",
+    "__version__",
+    "attention",
+    "compile",
+    "deepspeed",
+    "load",
+    "ops",
+    "report",
+]
 
 __version__: str = _native.version()
 
@@ -22,3 +37,13 @@ def report(arch: str | None = None) -> dict[str, _typing.Any]:
     """
     result: dict[str, _typing.Any] = _json.loads(_native.report_json(arch or ""))
     return result
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in ("Layout", "attention"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # These need torch.
+    from opforge.ops.sparse_attention import sparse_attn_op
+
+    globals().update(Layout=sparse_attn_op.Layout, attention=sparse_attn_op.attention)
+    return globals()[name]

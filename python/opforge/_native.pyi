@@ -141,3 +141,45 @@ def compile(
     defines: list[str],
     options: list[str],
 ) -> Op: ...
+
+_Strided = tuple[int, Sequence[int]]
+
+class Layout:
+    def __init__(self, blocks: int, *sizes: int) -> None: ...
+
+class AttentionCall:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: int,
+        device: int,
+        tensors: Sequence[_Strided],
+        saved: int,
+        key_bias: int,
+        seed: int,
+        layout: Layout | None,
+        scale: float | None,
+        causal: bool,
+        dropout: float,
+        /,
+    ) -> None: ...
+
+class Attention:
+    def forward(self, call: AttentionCall, /) -> None: ...
+    def backward(
+        self, call: AttentionCall, gradients: Sequence[_Strided], workspace: int, scores: int, /
+    ) -> None: ...
+    def multiply(
+        self, layout: Layout, dtype: int, device: int, tensors: Sequence[_Strided], /, *how: int
+    ) -> None: ...
+    def softmax(
+        self,
+        layout: Layout,
+        dtype: int,
+        device: int,
+        tensors: Sequence[int],
+        terms: Sequence[_Strided],
+        batch: int,
+        scale: float,
+        /,
+    ) -> None: ...

@@ -79,6 +79,21 @@ def _supply_adagrad(module: _types.ModuleType) -> None:
     _correct_table("cpu_adagrad", lambda: True)
 
 
+def _supply_sparse_attention(package: _types.ModuleType) -> None:
+    """DeepSpeed's op is its classes. Its sparsity configs stay, since ours take any."""
+    for part in (
+        "matmul",
+        "softmax",
+        "sparse_self_attention",
+        "bert_sparse_self_attention",
+        "sparse_attention_utils",
+    ):
+        ours = _importlib.import_module(f"opforge.ops.sparse_attention.{part}")
+        # Two of its own cannot even be imported, for they need Triton 1.
+        _sys.modules[f"{package.__name__}.{part}"] = vars(package)[part] = ours
+        vars(package).update({name: getattr(ours, name) for name in ours.__all__})
+
+
 def _spare_shared_memory_op(module: _types.ModuleType) -> None:
     """Without a GPU, init_distributed builds this op, though it works without it."""
     builder = getattr(module, "ShareMemCommBuilder", None)
@@ -107,5 +122,6 @@ def patch() -> None:
     }
     hooks |= {f"{package}.comm": _spare_shared_memory_op for package in _PACKAGES}
     hooks["deepspeed.ops.adagrad.cpu_adagrad"] = _supply_adagrad
+    hooks["deepspeed.ops.sparse_attention"] = _supply_sparse_attention
     hooks["deepspeed.launcher.runner"] = _forward_variables
     _import_hook.when_imported(hooks)

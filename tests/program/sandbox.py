@@ -71,6 +71,8 @@ class Sandbox:
             "CUDA_VISIBLE_DEVICES": "",
             "OPFORGE_CACHE_DIR": self.cache,
             "OPFORGE_NVRTC": nvrtc,
+            # It takes half a minute a target, so `build --all` has it only where a test asks.
+            "DS_BUILD_SPARSE_ATTN": "0",
         }
 
     def start(self, *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **env):

@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import shutil
 import signal
 
 import pytest
@@ -25,6 +26,22 @@ def test_every_builtin_variant_compiles_with_no_local_memory(box, request, nvrtc
     for line in compiles:
         assert f"for sm_{arch.replace('.', '')} " in line
         assert re.search(r"\([1-9]\d* registers, 0 bytes of stack, 0 spilled\)", line)
+
+
+@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
+def test_attention_compiles(box, request, nvrtc, arch):
+    """Short of a full run: tensor cores with no extras, and fp32 with them, at one width."""
+    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
+    op = shutil.copytree(ROOT / "ops/sparse_attn", box.folder / "sparse_attn")
+    whole = (op / "op.toml").read_text()
+    for dtype, extras in [] if FULL else [("opforge::device::Bf16", "false"), ("float", "true")]:
+        narrow = whole
+        for axis, value in [("type", dtype), ("width", "64"), ("kind", extras)]:
+            narrow = re.sub(rf"axes\.{axis} = .*", f'axes.{axis} = {{ one = "{value}" }}', narrow)
+        (op / "op.toml").write_text(narrow)
+        assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == 8
+    if FULL:
+        assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 69
 
 
 def test_a_second_build_compiles_nothing(box):

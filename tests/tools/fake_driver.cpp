@@ -317,4 +317,19 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr /*destination*/, CUdeviceptr /*source*/,
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+CUresult cuMemsetD32Async(CUdeviceptr /*destination*/, unsigned /*value*/, std::size_t /*count*/,
+                          CUstream /*stream*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* /*map*/, CUtensorMapDataType /*type*/,
+                                cuuint32_t /*rank*/, void* /*data*/, const cuuint64_t* /*extents*/,
+                                const cuuint64_t* /*strides*/, const cuuint32_t* /*box*/,
+                                const cuuint32_t* /*steps*/, CUtensorMapInterleave /*interleave*/,
+                                CUtensorMapSwizzle /*swizzle*/,
+                                CUtensorMapL2promotion /*promotion*/,
+                                CUtensorMapFloatOOBfill /*fill*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 // NOLINTEND(readability-identifier-naming, readability-non-const-parameter)

@@ -13,6 +13,7 @@ __all__ = [
     "FusedAdamBuilder",
     "FusedLambBuilder",
     "OpBuilder",
+    "SparseAttnBuilder",
 ]
 
 
@@ -69,6 +70,12 @@ class FusedLambBuilder(OpBuilder):
     NAME = "fused_lamb"
     BUILD_VAR = "DS_BUILD_FUSED_LAMB"
     _PACKAGE = "lamb"
+
+
+class SparseAttnBuilder(OpBuilder):
+    NAME = "sparse_attn"
+    BUILD_VAR = "DS_BUILD_SPARSE_ATTN"
+    _PACKAGE = "sparse_attention"
 
 
 _BUILDERS: dict[str, type[OpBuilder]] = {

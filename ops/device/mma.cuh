@@ -1,0 +1,55 @@
+#pragma once
+
+#include "ops/device/fragment.cuh"
+
+// A warp's tensor-core product and its copies, from sm_80 on.
+
+#if OPFORGE_HAS_CP_ASYNC
+namespace opforge::device {
+
+/// sum (16 x 8) += left (16 x 16) * right (16 x 8), on 4, 4 and 2 registers.
+template <typename T>
+__device__ void mma(float* sum, const unsigned* left, const unsigned* right) {
+#define OPFORGE_MMA(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+  if constexpr (is_bf16<T>) {
+    OPFORGE_MMA("bf16");
+  } else {
+    OPFORGE_MMA("f16");
+  }
+#undef OPFORGE_MMA
+}
+
+/// Loads four 8 x 8 matrices from shared memory. Each lane gives the address of one row.
+template <bool Transposed>
+__device__ void load_matrices(unsigned (&words)[4], unsigned address) {
+#define OPFORGE_LDMATRIX(option)                                                            \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" option ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])             \
+               : "r"(address)                                                               \
+               : "memory")
+  if constexpr (Transposed) {
+    OPFORGE_LDMATRIX(".trans");
+  } else {
+    OPFORGE_LDMATRIX("");
+  }
+#undef OPFORGE_LDMATRIX
+}
+
+/// Starts to copy 16 bytes to shared memory, or else zeros.
+__device__ inline void start_copy(unsigned destination, const void* source, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
+               "r"(exists ? 16 : 0)
+               : "memory");
+}
+
+/// Waits for this thread's copies.
+__device__ inline void finish_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+}  // namespace opforge::device
+#endif

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "ops/sparse_attn/engine_hopper.cuh"
+#include "ops/sparse_attn/engine_mma.cuh"
+#include "ops/sparse_attn/engine_portable.cuh"
+
+// An engine moves a pass's operands and multiplies them. The passes are written once, over any:
+//
+//   run(arguments, work)      calls work(engine, task) for each of this thread block's tasks
+//   next_step()               the task's next columns; it must be called task.steps times
+//   has_work_in(step)         whether to work on it; if not, skip(step)
+//   start_scores(s, step, i)  s = rows[i] * transpose(columns[i])
+//   start_sum(r, w, step, i)  r += w * columns[i]
+//   await<N>(results...)      until at most the N latest of those two are still running
+//   settle(fragment)          finishes the arithmetic on it before going on
+//   release(step, i)          columns[i] is no longer needed; release_rows() likewise
+//   overlaps                  whether a step may be started before the last is released
+
+namespace opforge::attention {
+
+template <typename T, Pass ThePass, int Width, bool OnTensorCores = sizeof(T) == 2>
+struct EngineFor {
+  using Type = PortableEngine<T, ThePass, Width>;
+};
+
+#if OPFORGE_HAS_WGMMA
+template <typename T, Pass ThePass, int Width>
+struct EngineFor<T, ThePass, Width, true> {
+  using Type = HopperEngine<T, ThePass, Width>;
+};
+// The copy engine reads the tensor maps where they are, among the arguments.
+#define OPFORGE_IN_PLACE __grid_constant__
+#elif OPFORGE_HAS_CP_ASYNC
+template <typename T, Pass ThePass, int Width>
+struct EngineFor<T, ThePass, Width, true> {
+  using Type = MmaEngine<T, ThePass, Width>;
+};
+#endif
+
+#ifndef OPFORGE_IN_PLACE
+#define OPFORGE_IN_PLACE
+#endif
+
+template <typename T, Pass ThePass, int Width>
+using Engine = EngineFor<T, ThePass, Width>::Type;
+
+/// Stores a task's rows of a result, times a factor for each.
+template <typename T, int Size>
+__device__ void store_result(const Arguments& arguments, const Task& task, int result,
+                             Fragment<Size>& fragment, const float (&factors)[2]) {
+  fragment.scale(factors);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int first = task.part * Size;
+    device::store_row(task.row_of<T>(arguments.results[result], task.row(half)) + first,
+                      task.row(half) < arguments.row_length ? arguments.head_size - first : 0,
+                      fragment, half);
+  }
+}
+
+inline constexpr float log2_e = 1.4426950408889634F;
+
+/// Within 2 units in the last place. What is below 2^-126 becomes 0.
+__device__ inline float power_of_two(float exponent) {
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
+
+}  // namespace opforge::attention

@@ -1,0 +1,122 @@
+#pragma once
+
+#include "ops/sparse_attn/work.cuh"
+
+namespace opforge::attention {
+
+/// Products in fp32 on any GPU. Each warp works alone, and reads its operands through the cache:
+/// the oldest GPUs have too little shared memory for one tile of the widest heads. See engine.cuh.
+template <typename T, Pass ThePass, int Width>
+class PortableEngine {
+ public:
+  static constexpr Plan plan = plan_for(Path::portable, ThePass, Width);
+  static constexpr int step_size = plan.step;
+  static constexpr bool overlaps = false;
+
+  using Weights = Fragment<step_size>;
+  using Step = Columns<step_size>;
+
+  template <typename Work>
+  __device__ static void run(const Arguments& arguments, const Work& work) {
+    PortableEngine engine(arguments);
+    work(engine, engine.job_.task());
+  }
+
+  __device__ Step next_step() { return {job_.entry(steps_taken_++, lane_index() % Step::strips)}; }
+  [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
+    return step.attended_by(1U << warp_of_job()) != 0;
+  }
+  __device__ void skip(const Step& /*step*/) {}
+  __device__ void release(const Step& /*step*/, int /*operand*/) {}
+  __device__ void release_rows() {}
+  __device__ void settle(Fragment<step_size>& /*fragment*/) {}
+  template <int Pending, typename... Fragments>
+  __device__ void await(Fragments&... /*fragments*/) {}
+
+  __device__ void start_scores(Fragment<step_size>& scores, const Step& step, int operand) const {
+    const Task& task = job_.task();
+    const T* rows[2];
+    const T* columns[step_size / 4];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      rows[half] =
+          task.row_of<T>(arguments_.rows[operand], min(task.row(half), arguments_.row_length - 1));
+    }
+#pragma unroll
+    for (int own = 0; own < step_size / 4; ++own) {
+      columns[own] = column_of(step.strip(own / 4),
+                               device::fragment_column(own % 4 / 2 * 4 + own % 2), operand);
+    }
+    scores = {};
+    for (int at = 0; at < arguments_.head_size; at += 4) {
+      const Elements<4> left[2] = {load<4>(rows[0] + at), load<4>(rows[1] + at)};
+#pragma unroll
+      for (int element = 0; element < scores.size; ++element) {
+        const Elements<4> right = load<4>(columns[element / 4 * 2 + element % 2] + at);
+#pragma unroll
+        for (int each = 0; each < 4; ++each) {
+          scores[element] += left[device::row_half(element)][each] * right[each];
+        }
+      }
+    }
+  }
+
+  template <int Size>
+  __device__ void start_sum(Fragment<Size>& sum, const Weights& weights, const Step& step,
+                            int operand) const {
+    const int offset = job_.task().part * Size + device::fragment_column(0);
+    // A row's weights are spread over four lanes, which hand them round in turn.
+#pragma unroll 1
+    for (int turn = 0; turn < 4; ++turn) {
+#pragma unroll
+      for (int own = 0; own < step_size / 4; ++own) {
+        const int element = own / 2 * 4 + own % 2;
+        const float upper = __shfl_sync(all_lanes, weights[element], turn, 4);
+        const float lower = __shfl_sync(all_lanes, weights[element + 2], turn, 4);
+        const T* column =
+            column_of(step.strip(own / 4), own % 4 / 2 * 8 + 2 * turn + own % 2, operand);
+#pragma unroll
+        for (int first = 0; first < Size; first += 8) {
+          // What lies past the head's size is never stored, so any value will do for it.
+          const Elements<2> values =
+              load<2>(column + min(offset + first, arguments_.head_size - 2));
+          sum[first / 2] += upper * values[0];
+          sum[first / 2 + 1] += upper * values[1];
+          sum[first / 2 + 2] += lower * values[0];
+          sum[first / 2 + 3] += lower * values[1];
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] __device__ StatisticsPair statistics(const Step& step, int element) const {
+    return load_statistics(arguments_, job_.task(), step, element);
+  }
+
+ private:
+  template <int Count>
+  struct alignas(Count * sizeof(T)) Elements {
+    T values[Count];
+    __device__ float operator[](int index) const { return device::to_float(values[index]); }
+  };
+  template <int Count>
+  __device__ static Elements<Count> load(const T* source) {
+    return *reinterpret_cast<const Elements<Count>*>(source);
+  }
+
+  __device__ explicit PortableEngine(const Arguments& arguments)
+      : arguments_(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {}
+
+  /// The last token stands in for those past it, whose weights are 0.
+  [[nodiscard]] __device__ const T* column_of(int strip, int within, int operand) const {
+    return job_.task().template row_of<T>(
+        arguments_.columns[operand],
+        min(strip * strip_size + within, arguments_.column_length - 1));
+  }
+
+  const Arguments& arguments_;
+  JobReader<ThePass, step_size, plan.parts> job_;
+  int steps_taken_ = 0;
+};
+
+}  // namespace opforge::attention

@@ -1,0 +1,154 @@
+#pragma once
+
+#include "ops/sparse_attn/engine.cuh"
+#include "ops/sparse_attn/masks.cuh"
+
+namespace opforge::attention {
+
+/// The softmax of a lane's two rows, over scores that come a step at a time.
+template <typename T>
+class OnlineSoftmax {
+ public:
+  __device__ explicit OnlineSoftmax(float scale) : scale_(scale * log2_e) {}
+
+  /// Turns scores into weights, relative to a base near the largest score so far. If that moves,
+  /// whatever was summed with the earlier weights must be given to `correct`.
+  template <int Step>
+  __device__ void absorb(Fragment<Step>& scores) {
+    // Four chains of comparisons do not wait for each other.
+    float largest[4] = {scores[0], scores[1], scores[2], scores[3]};
+#pragma unroll
+    for (int element = 4; element < scores.size; ++element) {
+      largest[element % 4] = fmaxf(largest[element % 4], scores[element]);
+    }
+    bool moves = false;
+    float shift[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float wanted =
+          __fmul_rn(device::row_max(fmaxf(largest[2 * half], largest[2 * half + 1])), scale_);
+      // Weights up to 2^8 lose nothing, even in fp16, so the base seldom has to follow.
+      const bool follows = wanted > base_[half] + 8;
+      correction_[half] = follows ? power_of_two(base_[half] - wanted) : 1;
+      base_[half] = follows ? wanted : base_[half];
+      sum_[half] *= correction_[half];
+      moves |= follows;
+      // With no key so far, -inf - -inf would be NaN.
+      shift[half] = base_[half] == minus_infinity() ? 0 : base_[half];
+    }
+    moved_ = __any_sync(all_lanes, moves);
+#pragma unroll
+    for (int element = 0; element < scores.size; ++element) {
+      // Rounded as the base was, a lone key's weight is exactly 1. Only fp32 can tell.
+      const float scaled =
+          sizeof(T) == 4 ? __fmul_rn(scores[element], scale_) : scores[element] * scale_;
+      scores[element] = power_of_two(scaled - shift[device::row_half(element)]);
+      sum_[device::row_half(element)] += scores[element];
+    }
+  }
+
+  template <int Size>
+  __device__ void correct(Fragment<Size>& output) const {
+    if (moved_) {
+      output.scale(correction_);
+    }
+  }
+
+  /// The sum of a row's weights, over all its lanes.
+  [[nodiscard]] __device__ float total(int half) const { return device::row_sum(sum_[half]); }
+  [[nodiscard]] __device__ float log_sum(int half, float total) const {
+    return total == 0 ? -minus_infinity() : base_[half] + __log2f(total);
+  }
+
+ private:
+  float scale_;
+  /// Scaled, and in base 2.
+  float base_[2] = {minus_infinity(), minus_infinity()};
+  float sum_[2] = {};
+  float correction_[2] = {};
+  bool moved_ = false;
+};
+
+template <typename T, int Width, bool Extras, typename TheEngine>
+__device__ void attend(const Arguments& arguments, TheEngine& engine, const Task& task) {
+  using Weights = TheEngine::Weights;
+  const Masks<T, Pass::forward, TheEngine::step_size, Extras> masks(arguments, task);
+  OnlineSoftmax<T> softmax(arguments.scale);
+  Fragment<Width> output{};
+  Fragment<TheEngine::step_size> scores;
+  const auto weigh = [&](const auto& step) {
+    masks.apply(scores, step);
+    softmax.absorb(scores);
+    if (masks.has_dropout()) {
+      masks.drop(scores, masks.dropped(step));
+    }
+  };
+
+  // The second product of a step is put off until the next step's first has started, so that it
+  // runs during that one's softmax.
+  Weights weights;
+  typename TheEngine::Step last{};
+  bool is_owed = false;
+  const auto add_owed = [&] {
+    if (is_owed) {
+      engine.start_sum(output, weights, last, 1);
+      engine.template await<0>(output, weights);
+      engine.release(last, 1);
+    }
+    is_owed = false;
+  };
+  for (int left = task.steps; left > 0; --left) {
+    const auto step = engine.next_step();
+    if (!engine.has_work_in(step)) {
+      add_owed();
+      engine.skip(step);
+      continue;
+    }
+    if (TheEngine::overlaps && is_owed) {
+      engine.start_scores(scores, step, 0);
+      engine.start_sum(output, weights, last, 1);
+      engine.template await<1>(scores);
+      engine.release(step, 0);
+      weigh(step);
+      engine.settle(scores);
+      engine.template await<0>(output, weights);
+      engine.release(last, 1);
+    } else {
+      engine.start_scores(scores, step, 0);
+      engine.template await<0>(scores);
+      engine.release(step, 0);
+      weigh(step);
+    }
+    softmax.correct(output);
+    weights = Weights(scores);
+    last = step;
+    is_owed = true;
+    if constexpr (!TheEngine::overlaps) {
+      add_owed();
+    }
+  }
+  add_owed();
+  engine.release_rows();
+
+  float factors[2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float total = softmax.total(half);
+    factors[half] = total == 0 ? 0 : __fdividef(1, total * arguments.keep_share);
+    if (task.row(half) < arguments.row_length && lane_index() % 4 == 0) {
+      arguments.log_sums[static_cast<long long>(task.plane(arguments)) * arguments.padded_queries +
+                         task.row(half)] = softmax.log_sum(half, total);
+    }
+  }
+  store_result<T>(arguments, task, 0, output, factors);
+}
+
+template <typename T, int Width, bool Extras>
+__global__ void __launch_bounds__((Engine<T, Pass::forward, Width>::plan.threads), 1)
+    forward(const OPFORGE_IN_PLACE Arguments arguments) {
+  Engine<T, Pass::forward, Width>::run(arguments, [&](auto& engine, const Task& task) {
+    attend<T, Width, Extras>(arguments, engine, task);
+  });
+}
+
+}  // namespace opforge::attention

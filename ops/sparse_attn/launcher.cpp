@@ -1,0 +1,277 @@
+#include "ops/sparse_attn/launcher.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "ops/sparse_attn/block_layout.hpp"
+#include "ops/sparse_attn/validation.hpp"
+
+namespace opforge::internal {
+namespace {
+
+using attention::Arguments;
+using attention::Pass;
+
+constexpr std::array pass_names = {"forward", "backward_queries", "backward_keys"};
+constexpr std::array widths = {64, 128, 256};
+/// After the statistics come the counters of jobs taken.
+constexpr std::size_t counter_words = 4;
+
+int padded(std::int64_t length) {
+  return static_cast<int>((length + attention::job_rows - 1) / attention::job_rows *
+                          attention::job_rows);
+}
+
+attention::Matrix matrix_of(const HeadTensor& tensor) {
+  return {const_cast<void*>(tensor.data), tensor.batch_stride, tensor.head_stride,
+          tensor.token_stride};
+}
+
+int attribute_of(int device, CUdevice_attribute attribute) {
+  int value = 0;
+  driver().check(driver().device_attribute(&value, attribute, device), "describe the GPU");
+  return value;
+}
+
+/// The copy engine takes one strip of one panel at a time; see ops/device/shared_tile.cuh.
+attention::TensorMap tensor_map(const attention::Matrix& matrix, const AttentionShape& shape,
+                                int length) {
+  const auto stride = [](std::int64_t extent, long long elements) -> cuuint64_t {
+    return extent > 1 ? 2 * elements : 16;
+  };
+  const std::array extents = {static_cast<cuuint64_t>(shape.head_size),
+                              static_cast<cuuint64_t>(length), static_cast<cuuint64_t>(shape.heads),
+                              static_cast<cuuint64_t>(shape.batch)};
+  const std::array strides = {stride(length, matrix.row_stride),
+                              stride(shape.heads, matrix.head_stride),
+                              stride(shape.batch, matrix.batch_stride)};
+  constexpr std::array<cuuint32_t, 4> box = {64, attention::strip_size, 1, 1};
+  constexpr std::array<cuuint32_t, 4> every_element = {1, 1, 1, 1};
+  attention::TensorMap map{};
+  driver().check(
+      driver().encode_tensor_map(
+          reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(),
+          matrix.data, extents.data(), strides.data(), box.data(), every_element.data(),
+          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "describe a tensor to the GPU");
+  return map;
+}
+
+}  // namespace
+
+/// One forward or backward call, with its arguments checked.
+class AttentionLauncher::Call {
+ public:
+  Call(const AttentionLauncher& launcher, const AttentionShape& shape,
+       const AttentionTensors& tensors, const AttentionGradients* gradients,
+       const AttentionOptions& options)
+      : launcher_(launcher),
+        shape_(shape),
+        options_(options),
+        device_(check_call(shape, tensors, gradients, options)),
+        scope_(device_),
+        width_index_(std::ranges::lower_bound(widths, shape.head_size) - widths.begin()) {
+    common_.heads = static_cast<int>(shape.heads);
+    common_.head_size = static_cast<int>(shape.head_size);
+    common_.planes = static_cast<int>(shape.batch * shape.heads);
+    common_.log_sums = tensors.saved;
+    common_.padded_queries = padded(shape.queries);
+    common_.scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(shape.head_size)));
+    common_.causal = options.causal;
+    common_.key_bias = options.key_bias;
+    std::size_t addends = 0;
+    for (const auto& [data, batch, head, query, key] : {options.mask, options.bias}) {
+      if (data != nullptr) {
+        common_.addends[addends++] = {data, batch, head, query, key};
+      }
+    }
+    common_.seed = options.dropout > 0
+                       ? reinterpret_cast<const unsigned long long*>(options.device_seed)
+                       : nullptr;
+    common_.drop_threshold = static_cast<unsigned>(std::lround(options.dropout * 0x10000));
+    common_.keep_share = static_cast<float>(1 - options.dropout);
+    if (options.layout) {
+      jobs_ = BlockLayout::of(*options.layout).jobs(options.causal, device_, options.stream);
+    }
+  }
+
+  [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] bool is_empty() const { return common_.planes == 0; }
+  [[nodiscard]] std::size_t padded_queries() const {
+    return std::size_t{1} * common_.planes * common_.padded_queries;
+  }
+
+  /// With everything but its operands and its counter.
+  [[nodiscard]] Arguments arguments_for(Pass pass) const {
+    Arguments arguments = common_;
+    const bool by_keys = pass == Pass::keys;
+    arguments.row_length = static_cast<int>(by_keys ? shape_.keys : shape_.queries);
+    arguments.column_length = static_cast<int>(by_keys ? shape_.queries : shape_.keys);
+    arguments.job_count = padded(arguments.row_length) / attention::job_rows;
+    if (jobs_) {
+      const BlockLayout::Jobs& jobs = (*jobs_)[by_keys ? 1 : 0];
+      arguments.jobs = jobs.jobs;
+      arguments.entries = jobs.entries;
+      arguments.job_count = jobs.count;
+      arguments.jobs_head_stride = jobs.head_stride;
+    }
+    // A plane's columns are read again and again. Half of the cache is left to all else.
+    const std::int64_t plane_bytes =
+        2 * std::int64_t{arguments.column_length} * shape_.head_size * info_of(shape_.dtype).size;
+    arguments.planes_together = static_cast<int>(
+        std::clamp<std::int64_t>(attribute_of(device_, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE) / 2 /
+                                     std::max<std::int64_t>(plane_bytes, 1),
+                                 1, common_.planes));
+    return arguments;
+  }
+
+  /// Compiles if need be.
+  [[nodiscard]] const LoadedKernel& kernel_for(Pass pass, const Arguments& arguments) const {
+    const bool has_extras = arguments.key_bias != nullptr || arguments.addends[0].data != nullptr ||
+                            arguments.seed != nullptr || arguments.score_gradients != nullptr;
+    const std::size_t kind =
+        static_cast<std::size_t>(pass) * all_dtypes.size() + static_cast<std::size_t>(shape_.dtype);
+    return launcher_.passes_[(kind * widths.size() + width_index_) * 2 + (has_extras ? 1 : 0)]->on(
+        device_);
+  }
+
+  void launch(Pass pass, const LoadedKernel& kernel, Arguments& arguments) const {
+    const attention::Path path = path_of(kernel);
+    const attention::Plan plan = plan_for(path, pass, widths[width_index_]);
+    std::int64_t blocks = std::int64_t{arguments.planes} * arguments.job_count * plan.parts;
+    if (blocks == 0) {
+      return;
+    }
+    if (path == attention::Path::wgmma) {
+      blocks = std::min<std::int64_t>(
+          blocks, attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+      add_tensor_maps(arguments);
+      if (pass == Pass::forward) {
+        driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(arguments.jobs_taken), 0, 1,
+                                           options_.stream),
+                       "clear a counter");
+      }
+    }
+    kernel.launch({.grid = blocks,
+                   .block = plan.threads,
+                   .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
+                   .stream = options_.stream},
+                  arguments);
+  }
+
+ private:
+  [[nodiscard]] attention::Path path_of(const LoadedKernel& kernel) const {
+    const Features features = kernel.artifact().target.features();
+    if (shape_.dtype == DType::fp32 || !features.contains(Feature::cp_async)) {
+      return attention::Path::portable;
+    }
+    return features.contains(Feature::wgmma) ? attention::Path::wgmma : attention::Path::mma;
+  }
+
+  void add_tensor_maps(Arguments& arguments) const {
+    for (std::size_t operand = 0; operand < 2; ++operand) {
+      if (arguments.rows[operand].data != nullptr) {
+        arguments.row_maps[operand] =
+            tensor_map(arguments.rows[operand], shape_, arguments.row_length);
+      }
+      if (arguments.column_length > 0) {
+        arguments.column_maps[operand] =
+            tensor_map(arguments.columns[operand], shape_, arguments.column_length);
+      }
+    }
+  }
+
+  const AttentionLauncher& launcher_;
+  const AttentionShape& shape_;
+  const AttentionOptions& options_;
+  int device_;
+  DeviceScope scope_;
+  std::size_t width_index_;
+  std::optional<std::array<BlockLayout::Jobs, 2>> jobs_;
+  Arguments common_{};
+};
+
+AttentionLauncher::AttentionLauncher(Module& module) {
+  for (const char* pass : pass_names) {
+    for (const DTypeInfo& info : all_dtypes) {
+      for (const int width : widths) {
+        for (const char* kind : {"plain", "extras"}) {
+          passes_.push_back(
+              module.kernel(formatted("{}<{}, {}, {}>", pass, info.name, width, kind)));
+        }
+      }
+    }
+  }
+  for (std::size_t index = 0; index < all_dtypes.size(); ++index) {
+    prepare_[index] = module.kernel(formatted("prepare_backward<{}>", all_dtypes[index].name));
+  }
+}
+
+std::size_t AttentionLauncher::saved_floats(const AttentionShape& shape) {
+  check_shape(shape);
+  return shape.batch * shape.heads * padded(shape.queries) + counter_words;
+}
+
+void AttentionLauncher::forward(const AttentionShape& shape, const AttentionTensors& tensors,
+                                const AttentionOptions& options) const {
+  const Call call(*this, shape, tensors, nullptr, options);
+  if (call.is_empty()) {
+    return;
+  }
+  Arguments arguments = call.arguments_for(Pass::forward);
+  arguments.rows[0] = matrix_of(tensors.q);
+  arguments.columns[0] = matrix_of(tensors.k);
+  arguments.columns[1] = matrix_of(tensors.v);
+  arguments.results[0] = matrix_of(tensors.out);
+  arguments.jobs_taken = reinterpret_cast<unsigned*>(tensors.saved + call.padded_queries());
+  call.launch(Pass::forward, call.kernel_for(Pass::forward, arguments), arguments);
+}
+
+void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTensors& tensors,
+                                 const AttentionGradients& gradients,
+                                 const AttentionOptions& options) const {
+  const Call call(*this, shape, tensors, &gradients, options);
+  if (call.is_empty()) {
+    return;
+  }
+  auto* statistics = reinterpret_cast<attention::Statistics*>(gradients.workspace);
+  auto* counters = reinterpret_cast<unsigned*>(statistics + call.padded_queries());
+
+  Arguments by_queries = call.arguments_for(Pass::queries);
+  Arguments by_keys = call.arguments_for(Pass::keys);
+  by_queries.rows[0] = by_keys.columns[0] = matrix_of(tensors.q);
+  by_queries.rows[1] = by_keys.columns[1] = matrix_of(gradients.out);
+  by_queries.columns[0] = by_keys.rows[0] = matrix_of(tensors.k);
+  by_queries.columns[1] = by_keys.rows[1] = matrix_of(tensors.v);
+  by_queries.statistics = by_keys.statistics = statistics;
+  by_queries.results[0] = matrix_of(gradients.q);
+  by_queries.score_gradients = gradients.scores;
+  by_queries.jobs_taken = counters;
+  by_keys.results[0] = matrix_of(gradients.k);
+  by_keys.results[1] = matrix_of(gradients.v);
+  by_keys.jobs_taken = counters + 1;
+
+  const LoadedKernel& prepare = prepare_[static_cast<std::size_t>(shape.dtype)]->on(call.device());
+  const LoadedKernel& of_queries = call.kernel_for(Pass::queries, by_queries);
+  const LoadedKernel& of_keys = call.kernel_for(Pass::keys, by_keys);
+  // With no queries it still has the counters to clear.
+  prepare.launch({.grid = std::max<std::size_t>(call.padded_queries() / attention::prepare_rows, 1),
+                  .block = attention::prepare_threads,
+                  .stream = options.stream},
+                 attention::PrepareArguments{.output = matrix_of(tensors.out),
+                                             .output_gradient = matrix_of(gradients.out),
+                                             .log_sums = tensors.saved,
+                                             .statistics = statistics,
+                                             .jobs_taken = counters,
+                                             .heads = by_queries.heads,
+                                             .queries = by_queries.row_length,
+                                             .padded_queries = by_queries.padded_queries,
+                                             .head_size = by_queries.head_size,
+                                             .keep_share = by_queries.keep_share});
+  call.launch(Pass::queries, of_queries, by_queries);
+  call.launch(Pass::keys, of_keys, by_keys);
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,1 @@
+"""``opforge.attention``, ``opforge.Layout`` and DeepSpeed's unfused steps. They import torch."""
