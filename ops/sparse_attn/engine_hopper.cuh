@@ -153,12 +153,7 @@ class HopperEngine {
     return feed().column_tile(cursor.index);
   }
 
-  __device__ static void free_up(Feed::Handshake& handshake) {
-    __syncwarp();
-    if (lane_index() == 0) {
-      handshake.freed.arrive();
-    }
-  }
+  __device__ static void free_up(Feed::Handshake& handshake) { handshake.freed.arrive(); }
 
   int warp_;
   int part_ = 0;

@@ -30,6 +30,7 @@ struct HopperFeed {
   using RowCursor = Cursor<plan.row_buffers>;
   using ColumnCursor = Cursor<plan.column_buffers>;
 
+  /// Every lane arrives: racecheck cannot follow one that arrives for its warp, which is no faster.
   struct Handshake {
     device::Barrier filled;
     device::Barrier freed;
@@ -61,12 +62,12 @@ struct HopperFeed {
   __device__ void start() {
     if (threadIdx.x == 0) {
       for (Handshake& each : rows) {
-        each.filled.start(1);
-        each.freed.start(job_strips);
+        each.filled.start(32);
+        each.freed.start(32 * job_strips);
       }
       for (Handshake& each : columns) {
-        each.filled.start(1);
-        each.freed.start(job_strips);
+        each.filled.start(32);
+        each.freed.start(32 * job_strips);
       }
       device::publish_barriers();
     }
@@ -102,10 +103,7 @@ struct HopperFeed {
 
  private:
   __device__ static void announce(Handshake& handshake, int bytes) {
-    __syncwarp();
-    if (lane_index() == 0) {
-      handshake.filled.arrive_expecting(bytes);
-    }
+    handshake.filled.arrive_expecting(lane_index() == 0 ? bytes : 0);
     __syncwarp();
   }
 
