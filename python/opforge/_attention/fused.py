@@ -233,9 +233,11 @@ def attend(
         bool(causal),
         float(dropout),
     )
-    result: Tensor = (
-        _forward_op(*inputs)[0] if torch.compiler.is_compiling() else _Eager.apply(layout, *inputs)  # type: ignore[no-untyped-call]
-    )
+    result: Tensor
+    if torch.compiler.is_compiling():
+        result = _forward_op(*inputs)[0]
+    else:
+        result = _Eager.apply(layout, *inputs)  # type: ignore[no-untyped-call]
     return result
 
 
