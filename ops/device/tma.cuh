@@ -36,19 +36,44 @@ struct Barrier {
   }
 };
 
-/// Lets the copy engine see barriers that were just started.
-__device__ inline void publish_barriers() {
+/// Lets the copy engine see what this thread has written to shared memory, barriers included.
+__device__ inline void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/// Copies one box of a four-dimensional tensor. What lies outside the tensor becomes zeros.
-__device__ inline void start_box_copy(unsigned destination, const void* map, int x, int y, int z,
-                                      int w, Barrier& barrier) {
+/// Copies one box of a four-dimensional tensor. What lies outside the tensor becomes zeros. With
+/// `ReadOnce`, it is the first that the L2 cache lets go.
+template <bool ReadOnce>
+__device__ void start_box_copy(unsigned destination, const void* map, int x, int y, int z, int w,
+                               Barrier& barrier) {
+#define OPFORGE_BOX_COPY(before, after)                                                            \
+  asm volatile("{" before                                                                          \
+               "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" after \
+               "}" ::"r"(destination),                                                             \
+               "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&barrier))             \
+               : "memory")
+  if constexpr (ReadOnce) {
+    OPFORGE_BOX_COPY(".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;",
+                     ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], policy;");
+  } else {
+    OPFORGE_BOX_COPY("", " [%0], [%1, {%2, %3, %4, %5}], [%6];");
+  }
+#undef OPFORGE_BOX_COPY
+}
+
+/// The other way. What lies outside the tensor is left out.
+__device__ inline void start_box_store(const void* map, int x, int y, int z, int w,
+                                       unsigned source) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(destination),
-      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&barrier))
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
+          map),
+      "r"(x), "r"(y), "r"(z), "r"(w), "r"(source)
       : "memory");
+}
+
+/// Until this thread's stores no longer need their sources.
+__device__ inline void await_stores_read() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 /// Both addresses and the size are multiples of 16.

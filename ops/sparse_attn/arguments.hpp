@@ -49,12 +49,16 @@ struct Addend {
   long long key_stride;
 };
 
-/// What the backward passes need to know of a query.
+/// What the keys' pass needs to know of a strip of queries.
 struct Statistics {
+  /// Of the queries 2t, 2t + 1, 2t + 8 and 2t + 9, which are one lane's.
+  struct alignas(16) Four {
+    float of[4];  // NOLINT(modernize-avoid-c-arrays)
+  };
   /// Of the scores, in base 2. Infinite for a query with no key, which makes its weights 0.
-  float log_sum;
+  Four log_sums[4];  // NOLINT(modernize-avoid-c-arrays)
   /// dO . O, times dropout's share of kept weights.
-  float delta;
+  Four deltas[4];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 /// The driver's CUtensorMap.
@@ -66,11 +70,17 @@ struct Arguments {
   // NOLINTBEGIN(modernize-avoid-c-arrays)
   TensorMap row_maps[2];
   TensorMap column_maps[2];
+  TensorMap result_maps[2];
+  TensorMap output_map;
   Matrix rows[2];
   Matrix columns[2];
   Matrix results[2];
   Addend addends[2];
   // NOLINTEND(modernize-avoid-c-arrays)
+  /// O, for the queries' pass.
+  Matrix output;
+  /// The maps' height. So many strips in a row, of a job's rows or columns, always lie together.
+  int box_strips;
 
   int heads;
   int row_length;
@@ -82,15 +92,16 @@ struct Arguments {
   const Entry* entries;
   int job_count;
   int jobs_head_stride;
-  /// A plane is one head of one batch element. They are taken in groups that fit the L2 cache.
+  /// A plane is one head of one batch element. They are taken in groups.
   int planes;
   int planes_together;
   /// Zero at the start: thread blocks that stay take their next job from it.
   unsigned* jobs_taken;
 
-  /// By plane and query, each plane padded to `padded_queries`. The forward pass writes the first.
+  /// By plane and query, each plane padded to `padded_queries`. The forward pass writes the first,
+  /// and the queries' pass the second.
   float* log_sums;
-  const Statistics* statistics;
+  Statistics* statistics;
   int padded_queries;
 
   float scale;
@@ -120,13 +131,15 @@ struct Plan {
   int row_buffers;
   int column_buffers;
   int shared_bytes;
+  /// In how many pieces a backward pass sums a step.
+  int chunks = 1;
 };
 
 constexpr int statistics_buffers(int column_buffers) {
   return column_buffers % 2 == 0 ? column_buffers / 2 : column_buffers;
 }
 
-constexpr Plan plan_for(Path path, Pass pass, int width) {
+constexpr Plan plan_for(Path path, Pass pass, int width, bool extras) {
   const int parts = pass == Pass::keys && width == 256 ? 2 : 1;
   const int token_bytes = 2 * width;
   if (path == Path::portable) {
@@ -137,38 +150,24 @@ constexpr Plan plan_for(Path path, Pass pass, int width) {
     const int step = width == 64 || (width == 128 && pass == Pass::forward) ? 64 : 32;
     return {step, parts, 256, 0, 4, 4 * step * token_bytes};
   }
-  const int step =
-      (width == 64 && pass != Pass::keys) || (width == 128 && pass == Pass::forward) ? 128 : 64;
+  // The longest step that the registers allow.
+  const bool is_long =
+      pass == Pass::forward ? width <= 128 : width == 64 && !(extras && pass == Pass::keys);
+  const int step = is_long ? 128 : 64;
   const int row_buffers = width == 256 ? 1 : 2;
   const int row_bytes = row_buffers * (pass == Pass::forward ? 1 : 2) * job_rows * token_bytes;
   const int fitting = (224 * 1024 - row_bytes) / (step * token_bytes);
   const int column_buffers = fitting < 8 ? fitting : 8;
-  const int statistics_bytes =
-      pass == Pass::keys ? statistics_buffers(column_buffers) * step * 8 : 0;
+  const int statistics_bytes = pass == Pass::keys ? statistics_buffers(column_buffers) * step * 8
+                               : pass == Pass::queries ? row_buffers * job_rows * 4
+                                                       : 0;
   return {step,
           parts,
           384,
           row_buffers,
           column_buffers,
-          row_bytes + column_buffers * step * token_bytes + statistics_bytes + 1024};
+          row_bytes + column_buffers * step * token_bytes + statistics_bytes + 1280,
+          pass == Pass::forward ? 1 : 2};
 }
-
-struct PrepareArguments {
-  Matrix output;
-  Matrix output_gradient;
-  const float* log_sums;
-  Statistics* statistics;
-  /// Two counters, to be zeroed.
-  unsigned* jobs_taken;
-  int heads;
-  int queries;
-  int padded_queries;
-  int head_size;
-  float keep_share;
-};
-
-inline constexpr int prepare_threads = 256;
-/// Queries for each thread block.
-inline constexpr int prepare_rows = 64;
 
 }  // namespace opforge::attention

@@ -9,23 +9,43 @@
 //
 // Each result has one owner, so nothing is added atomically and every run gives the same bits.
 // Dropout's factor 1 / keep_share is applied to the results.
+//
+// A step goes in chunks. The first one's P is worked out while dP is multiplied, and each later one
+// while the one before is summed.
 
 namespace opforge::attention {
+
+/// Finds the statistics of the lane's two rows, and leaves them for the keys' pass.
+template <typename TheEngine>
+__device__ void measure_queries(const Arguments& arguments, TheEngine& engine, const Task& task,
+                                float (&log_sums)[2], float (&deltas)[2]) {
+  engine.measure_rows(task, log_sums, deltas);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const bool exists = task.row(half) < arguments.row_length;
+    log_sums[half] = exists ? log_sums[half] : -minus_infinity();
+    deltas[half] = exists ? deltas[half] * arguments.keep_share : 0;
+    if (task.strip != no_strip && lane_index() % 4 == 0) {
+      Statistics& strip =
+          arguments.statistics[task.first_query(arguments) / strip_size + task.strip];
+      const int row = device::fragment_row(0);
+      strip.log_sums[row / 2].of[2 * half + row % 2] = log_sums[half];
+      strip.deltas[row / 2].of[2 * half + row % 2] = deltas[half];
+    }
+  }
+}
 
 template <typename T, int Width, bool Extras, typename TheEngine>
 __device__ void differentiate_queries(const Arguments& arguments, TheEngine& engine,
                                       const Task& task) {
   constexpr int step_size = TheEngine::step_size;
+  constexpr int chunks = TheEngine::plan.chunks;
+  using Chunk = Fragment<step_size / chunks>;
   const Masks<T, Pass::queries, step_size, Extras> masks(arguments, task);
   const float scale = arguments.scale * log2_e;
-  Statistics statistics[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    statistics[half] =
-        arguments
-            .statistics[static_cast<long long>(task.plane(arguments)) * arguments.padded_queries +
-                        min(task.row(half), arguments.padded_queries - 1)];
-  }
+  float log_sums[2];
+  float deltas[2];
+  measure_queries(arguments, engine, task, log_sums, deltas);
   Fragment<Width> result{};
 
   for (int left = task.steps; left > 0; --left) {
@@ -34,39 +54,49 @@ __device__ void differentiate_queries(const Arguments& arguments, TheEngine& eng
       engine.skip(step);
       continue;
     }
-    Fragment<step_size> weights;
-    Fragment<step_size> gradients;
-    engine.start_scores(weights, step, 0);
-    engine.start_scores(gradients, step, 1);
-    engine.template await<1>(weights);
-    masks.apply(weights, step);
+    Fragment<step_size> scores;
+    Fragment<step_size> of_weights;
+    engine.start_scores(scores, step, 0);
+    engine.start_scores(of_weights, step, 1);
+    const unsigned long long dropped = masks.has_dropout() ? masks.dropped(step) : 0;
+    const bool is_whole = masks.is_whole(step);
+    engine.template await<1>(scores);
+    masks.apply(scores, step, is_whole);
+    typename TheEngine::Weights narrow[chunks];
 #pragma unroll
-    for (int element = 0; element < weights.size; ++element) {
-      weights[element] =
-          power_of_two(weights[element] * scale - statistics[device::row_half(element)].log_sum);
-    }
-    engine.settle(weights);
-    engine.template await<0>(gradients);
-    engine.release(step, 1);
-    if (masks.has_dropout()) {
-      masks.drop(gradients, masks.dropped(step));
-    }
+    for (int index = 0; index < chunks; ++index) {
+      const int first = index * Chunk::size;
+      Chunk chunk;
 #pragma unroll
-    for (int element = 0; element < weights.size; ++element) {
-      gradients[element] =
-          weights[element] * (gradients[element] - statistics[device::row_half(element)].delta);
+      for (int at = 0; at < Chunk::size; ++at) {
+        chunk[at] = power_of_two(scores[first + at] * scale - log_sums[device::row_half(at)]);
+      }
+      if (index == 0) {
+        {
+          engine.settle(chunk);
+        }
+        engine.template await<0>(of_weights);
+        engine.release(step, 1);
+        if (masks.has_dropout()) {
+          masks.drop(of_weights, dropped);
+        }
+      }
+#pragma unroll
+      for (int at = 0; at < Chunk::size; ++at) {
+        chunk[at] *= of_weights[first + at] - deltas[device::row_half(at)];
+      }
+      if (Extras && arguments.score_gradients != nullptr) {
+        masks.store(chunk, first, step);
+      }
+      narrow[index] = typename TheEngine::Weights(chunk);
+      engine.start_sum(result, narrow[index], step, 0, index);
     }
-    if (Extras && arguments.score_gradients != nullptr) {
-      masks.store(gradients, step);
-    }
-    typename TheEngine::Weights narrow(gradients);
-    engine.start_sum(result, narrow, step, 0);
     engine.template await<0>(result, narrow);
     engine.release(step, 0);
   }
-  engine.release_rows();
   const float factor = __fdividef(arguments.scale, arguments.keep_share);
-  store_result<T>(arguments, task, 0, result, {factor, factor});
+  result.scale({factor, factor});
+  engine.store(task, 0, result);
 }
 
 /// Here a fragment's rows are keys, and its columns queries.
@@ -75,6 +105,8 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
                                    const Task& task) {
   using Weights = TheEngine::Weights;
   constexpr int step_size = TheEngine::step_size;
+  constexpr int chunks = TheEngine::plan.chunks;
+  using Chunk = Fragment<step_size / chunks>;
   const Masks<T, Pass::keys, step_size, Extras> masks(arguments, task);
   const float scale = arguments.scale * log2_e;
   Fragment<Width / TheEngine::plan.parts> of_keys{};
@@ -86,58 +118,76 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
       engine.skip(step);
       continue;
     }
-    Fragment<step_size> weights;
-    Fragment<step_size> gradients;
-    engine.start_scores(weights, step, 0);
-    engine.start_scores(gradients, step, 1);
+    Fragment<step_size> scores;
+    Fragment<step_size> of_weights;
+    engine.start_scores(scores, step, 0);
+    engine.start_scores(of_weights, step, 1);
     const unsigned long long dropped = masks.has_dropout() ? masks.dropped(step) : 0;
-    engine.template await<1>(weights);
-    masks.apply(weights, step);
+    const bool is_whole = masks.is_whole(step);
+    engine.template await<1>(scores);
+    masks.apply(scores, step, is_whole);
+    Weights narrow_weights[chunks];
+    Weights narrow_gradients[chunks];
 #pragma unroll
-    for (int element = 0; element < weights.size; ++element) {
-      const float log_sum = engine.statistics(step, element / 4 * 4).of[element % 2].log_sum;
-      weights[element] = power_of_two(weights[element] * scale - log_sum);
-    }
-    engine.settle(weights);
-    engine.template await<0>(gradients);
-    if (masks.has_dropout()) {
-      masks.drop(gradients, dropped);
-    }
+    for (int index = 0; index < chunks; ++index) {
+      const int first = index * Chunk::size;
+      Chunk weights;
+      Chunk gradients;
+      Statistics::Four four;
 #pragma unroll
-    for (int element = 0; element < weights.size; ++element) {
-      const float delta = engine.statistics(step, element / 4 * 4).of[element % 2].delta;
-      gradients[element] = weights[element] * (gradients[element] - delta);
+      for (int at = 0; at < Chunk::size; ++at) {
+        if (at % 8 == 0) {
+          four = engine.statistics(step, (first + at) / 8).log_sums[lane_index() % 4];
+        }
+        weights[at] = power_of_two(scores[first + at] * scale - for_element(four, at));
+      }
+      if (index == 0) {
+        {
+          engine.settle(weights);
+        }
+        engine.template await<0>(of_weights);
+        if (masks.has_dropout()) {
+          masks.drop(of_weights, dropped);
+        }
+      }
+#pragma unroll
+      for (int at = 0; at < Chunk::size; ++at) {
+        if (at % 8 == 0) {
+          four = engine.statistics(step, (first + at) / 8).deltas[lane_index() % 4];
+        }
+        gradients[at] = weights[at] * (of_weights[first + at] - for_element(four, at));
+      }
+      narrow_gradients[index] = Weights(gradients);
+      if (masks.has_dropout()) {
+        masks.drop(weights, dropped >> first);
+      }
+      narrow_weights[index] = Weights(weights);
+      engine.start_sum(of_keys, narrow_gradients[index], step, 0, index);
+      engine.start_sum(of_values, narrow_weights[index], step, 1, index);
     }
-    Weights narrow_gradients(gradients);
-    if (masks.has_dropout()) {
-      masks.drop(weights, dropped);
-    }
-    Weights narrow_weights(weights);
-    engine.start_sum(of_keys, narrow_gradients, step, 0);
-    engine.start_sum(of_values, narrow_weights, step, 1);
     engine.template await<0>(of_keys, of_values, narrow_gradients, narrow_weights);
     engine.release(step, 0);
     engine.release(step, 1);
   }
-  engine.release_rows();
-  const float factor = __fdividef(1, arguments.keep_share);
-  store_result<T>(arguments, task, 0, of_keys,
-                  {arguments.scale * factor, arguments.scale * factor});
-  store_result<T>(arguments, task, 1, of_values, {factor, factor});
+  const float factor = Extras ? __fdividef(1, arguments.keep_share) : 1;
+  of_keys.scale({arguments.scale * factor, arguments.scale * factor});
+  of_values.scale({factor, factor});
+  engine.store(task, 0, of_keys);
+  engine.store(task, 1, of_values);
 }
 
 template <typename T, int Width, bool Extras>
-__global__ void __launch_bounds__((Engine<T, Pass::queries, Width>::plan.threads), 1)
+__global__ void __launch_bounds__((Engine<T, Pass::queries, Width, Extras>::plan.threads), 1)
     backward_queries(const OPFORGE_IN_PLACE Arguments arguments) {
-  Engine<T, Pass::queries, Width>::run(arguments, [&](auto& engine, const Task& task) {
+  Engine<T, Pass::queries, Width, Extras>::run(arguments, [&](auto& engine, const Task& task) {
     differentiate_queries<T, Width, Extras>(arguments, engine, task);
   });
 }
 
 template <typename T, int Width, bool Extras>
-__global__ void __launch_bounds__((Engine<T, Pass::keys, Width>::plan.threads), 1)
+__global__ void __launch_bounds__((Engine<T, Pass::keys, Width, Extras>::plan.threads), 1)
     backward_keys(const OPFORGE_IN_PLACE Arguments arguments) {
-  Engine<T, Pass::keys, Width>::run(arguments, [&](auto& engine, const Task& task) {
+  Engine<T, Pass::keys, Width, Extras>::run(arguments, [&](auto& engine, const Task& task) {
     differentiate_keys<T, Width, Extras>(arguments, engine, task);
   });
 }

@@ -96,7 +96,7 @@ std::array<BlockLayout::Jobs, 2> BlockLayout::jobs(bool causal, int device, Stre
   }
   const auto on_device = [&](const Schedule& schedule) {
     return Jobs{upload(schedule.jobs, device), upload(schedule.entries, device), schedule.job_count,
-                by_head_.size() == 1 ? 0 : schedule.job_count};
+                by_head_.size() == 1 ? 0 : schedule.job_count, schedule.longest_share};
   };
   const std::array made = {on_device(by_queries), on_device(by_keys)};
   return jobs_[{causal, device}] = made;

@@ -22,6 +22,7 @@ class BlockLayout {
   static BlockLayout& of(const Layout& layout) { return *layout.layout_; }
   static Layout wrap(std::shared_ptr<BlockLayout> layout) { return Layout(std::move(layout)); }
 
+  [[nodiscard]] int block_size() const { return block_size_; }
   /// Throws unless it has just the blocks for these lengths and heads.
   void check_fits(const AttentionShape& shape) const;
 
@@ -30,6 +31,7 @@ class BlockLayout {
     const attention::Entry* entries;
     int count;
     int head_stride;
+    double longest_share;
   };
   /// With queries for rows, and with keys.
   std::array<Jobs, 2> jobs(bool causal, int device, Stream stream);

@@ -10,29 +10,32 @@
 //   next_step()               the task's next columns; it must be called task.steps times
 //   has_work_in(step)         whether to work on it; if not, skip(step)
 //   start_scores(s, step, i)  s = rows[i] * transpose(columns[i])
-//   start_sum(r, w, step, i)  r += w * columns[i]
+//   start_sum(r, w, step, i, c)  r += w * chunk c of columns[i]
 //   await<N>(results...)      until at most the N latest of those two are still running
 //   settle(fragment)          finishes the arithmetic on it before going on
-//   release(step, i)          columns[i] is no longer needed; release_rows() likewise
+//   release(step, i)          columns[i] is no longer needed
 //   overlaps                  whether a step may be started before the last is released
+//   statistics(step, place)   in the keys' pass
+//   measure_rows(task, l, d)  in the queries' pass, first of all: the rows' log sums and dO . O
+//   store(task, i, fragment)  results[i], last of all
 
 namespace opforge::attention {
 
-template <typename T, Pass ThePass, int Width, bool OnTensorCores = sizeof(T) == 2>
+template <typename T, Pass ThePass, int Width, bool Extras, bool OnTensorCores = sizeof(T) == 2>
 struct EngineFor {
   using Type = PortableEngine<T, ThePass, Width>;
 };
 
 #if OPFORGE_HAS_WGMMA
-template <typename T, Pass ThePass, int Width>
-struct EngineFor<T, ThePass, Width, true> {
-  using Type = HopperEngine<T, ThePass, Width>;
+template <typename T, Pass ThePass, int Width, bool Extras>
+struct EngineFor<T, ThePass, Width, Extras, true> {
+  using Type = HopperEngine<T, ThePass, Width, Extras>;
 };
 // The copy engine reads the tensor maps where they are, among the arguments.
 #define OPFORGE_IN_PLACE __grid_constant__
 #elif OPFORGE_HAS_CP_ASYNC
-template <typename T, Pass ThePass, int Width>
-struct EngineFor<T, ThePass, Width, true> {
+template <typename T, Pass ThePass, int Width, bool Extras>
+struct EngineFor<T, ThePass, Width, Extras, true> {
   using Type = MmaEngine<T, ThePass, Width>;
 };
 #endif
@@ -41,22 +44,8 @@ struct EngineFor<T, ThePass, Width, true> {
 #define OPFORGE_IN_PLACE
 #endif
 
-template <typename T, Pass ThePass, int Width>
-using Engine = EngineFor<T, ThePass, Width>::Type;
-
-/// Stores a task's rows of a result, times a factor for each.
-template <typename T, int Size>
-__device__ void store_result(const Arguments& arguments, const Task& task, int result,
-                             Fragment<Size>& fragment, const float (&factors)[2]) {
-  fragment.scale(factors);
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int first = task.part * Size;
-    device::store_row(task.row_of<T>(arguments.results[result], task.row(half)) + first,
-                      task.row(half) < arguments.row_length ? arguments.head_size - first : 0,
-                      fragment, half);
-  }
-}
+template <typename T, Pass ThePass, int Width, bool Extras>
+using Engine = EngineFor<T, ThePass, Width, Extras>::Type;
 
 inline constexpr float log2_e = 1.4426950408889634F;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/device/mma.cuh"
 #include "ops/device/wgmma.cuh"
 #include "ops/sparse_attn/feed_hopper.cuh"
 
@@ -8,16 +9,16 @@ namespace opforge::attention {
 
 /// Products by two warpgroups, each with half of a job's rows, fed by a third. A thread block stays
 /// on its multiprocessor, so a job's loads overlap the end of the one before. See engine.cuh.
-template <typename T, Pass ThePass, int Width>
+template <typename T, Pass ThePass, int Width, bool Extras>
 class HopperEngine {
-  using Feed = HopperFeed<ThePass, Width>;
+  using Feed = HopperFeed<ThePass, Width, Extras>;
 
  public:
   static constexpr Plan plan = Feed::plan;
   static constexpr int step_size = plan.step;
   static constexpr bool overlaps = true;
 
-  using Weights = device::NarrowFragment<T, step_size>;
+  using Weights = device::NarrowFragment<T, step_size / plan.chunks>;
   struct Step : Columns<step_size> {
     Feed::ColumnCursor first;
   };
@@ -30,37 +31,38 @@ class HopperEngine {
     if (warp >= job_strips) {
       device::shrink_registers<40>();
       if (warp == job_strips) {
-        feed().fill(arguments);
+        feed().take_jobs(arguments);
+      } else if (warp == job_strips + 1) {
+        feed().feed_columns(arguments);
+      } else if (warp == job_strips + 2) {
+        feed().send_results(arguments);
       }
     } else {
       device::grow_registers<232>();
       HopperEngine engine(warp);
       for (Task task = engine.next_task(); task.steps >= 0; task = engine.next_task()) {
         work(engine, task);
+        engine.end_task();
       }
     }
   }
 
   __device__ Step next_step() {
-    feed().columns[cursor_.index].filled.wait(cursor_.parity);
-    const Step step{{feed().entries[cursor_.index][lane_index() % Step::strips]}, cursor_};
-    cursor_ = cursor_.next().next();
+    const Step step{{coming_}, cursor_};
+    cursor_ = cursor_.member(1).next();
     return step;
   }
   [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
-    return step.attended_by(warp_ < 4 ? 0x0fU : 0xf0U) != 0;
+    return __any_sync(all_lanes, (step.entry & (warp_ < 4 ? 0x0fU : 0xf0U)) != 0);
   }
   __device__ void skip(const Step& step) {
+    ready_tile(step, 0);
     release(step, 0);
     ready_tile(step, 1);
     release(step, 1);
   }
   __device__ void release(const Step& step, int operand) {
-    free_up(feed().columns[cursor_of(step, operand).index]);
-  }
-  __device__ void release_rows() {
-    free_up(feed().rows[rows_.index]);
-    rows_ = rows_.next();
+    feed().columns[step.first.member(operand).index].freed.arrive();
   }
   template <int Pending, typename... Fragments>
   __device__ void await(Fragments&... fragments) {
@@ -70,15 +72,16 @@ class HopperEngine {
 
   /// ptxas moves an `await` to the top of its basic block, ahead of the work that it should
   /// overlap. A wait that has long been satisfied ends the block.
-  __device__ void settle(Fragment<step_size>& fragment) {
+  template <int Size>
+  __device__ void settle(Fragment<Size>& fragment) {
     device::pin(fragment);
     feed().rows[rows_.index].filled.wait(rows_.parity);
   }
 
   __device__ void start_scores(Fragment<step_size>& scores, const Step& step, int operand) {
     const auto rows = feed().row_tile(rows_.index, operand);
-    const auto columns = ready_tile(step, operand);
     const auto left = device::describe_operand(rows.corner(warp_ / 4 * 64, 0), rows.panel_bytes);
+    const auto columns = ready_tile(step, operand);
     const auto right = device::describe_operand(columns.address, columns.panel_bytes);
     device::begin_products();
     device::start_product_nt<T, step_size, false>(scores.values, left, right);
@@ -91,19 +94,23 @@ class HopperEngine {
   }
 
   template <int Size>
-  __device__ void start_sum(Fragment<Size>& sum, Weights& weights, const Step& step, int operand) {
+  __device__ void start_sum(Fragment<Size>& sum, Weights& weights, const Step& step, int operand,
+                            int chunk) {
+    constexpr int chunk_size = step_size / plan.chunks;
     constexpr int piece = Size < 128 ? Size : 128;
     // In the backward passes, the scores have had this operand already.
     const auto columns = ThePass == Pass::forward
                              ? ready_tile(step, operand)
-                             : feed().column_tile(cursor_of(step, operand).index);
-    const auto right =
-        device::describe_operand(columns.corner(0, part_ * Size), columns.panel_bytes);
-    device::pin(sum);
+                             : feed().column_tile(step.first.member(operand).index);
+    const auto right = device::describe_operand(columns.corner(chunk * chunk_size, part_ * Size),
+                                                columns.panel_bytes);
+    if (chunk == 0) {
+      device::pin(sum);
+    }
     device::pin(weights);
     device::begin_products();
 #pragma unroll
-    for (int depth = 0; depth < step_size; depth += 16) {
+    for (int depth = 0; depth < chunk_size; depth += 16) {
 #pragma unroll
       for (int first = 0; first < Size; first += piece) {
         device::start_product<T, piece>(&sum[first / 2], weights.words + depth / 4,
@@ -113,8 +120,54 @@ class HopperEngine {
     device::end_products();
   }
 
-  [[nodiscard]] __device__ StatisticsPair statistics(const Step& step, int element) const {
-    return feed().statistics_of(step.first)[device::fragment_column(element) / 2];
+  [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
+    return feed().statistics_of(step.first)[place];
+  }
+
+  /// The rows' dO . O are the diagonal of the product of the warp's two strips.
+  __device__ void measure_rows(const Task& /*task*/, float (&log_sums)[2], float (&deltas)[2]) {
+    const Step pair = next_step();
+    const auto own = pair.first.member(warp_ / 4);
+    feed().columns[own.index].filled.wait(own.parity);
+    float products[2][4] = {};
+#pragma unroll
+    for (int depth = 0; depth < Width; depth += 16) {
+      unsigned gradients[4];
+      unsigned outputs[4];
+      load_strip(gradients, feed().row_tile(rows_.index, 1), warp_, depth);
+      load_strip(outputs, feed().column_tile(own.index), warp_ % 4, depth);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const unsigned right[2] = {outputs[half], outputs[half + 2]};
+        device::mma<T>(products[half], gradients, right);
+      }
+    }
+    const int row = device::fragment_row(0);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float either = row % 2 == 0 ? products[half][2 * half] : products[half][2 * half + 1];
+      log_sums[half] =
+          feed().log_sums[rows_.index][warp_ * strip_size + device::fragment_row(half)];
+      deltas[half] = __shfl_sync(all_lanes, either, row / 2, 4);
+    }
+    const auto other = pair.first.member(1 - warp_ / 4);
+    feed().columns[other.index].filled.wait(other.parity);
+    release(pair, 0);
+    release(pair, 1);
+  }
+
+  template <int Size>
+  __device__ void store(const Task& /*task*/, int result, const Fragment<Size>& fragment) const {
+    if (result == 0) {
+      // The products of the other three warps are done with the rows too.
+      device::meet_warpgroup(warp_ / 4);
+    }
+    const device::NarrowFragment<T, Size> narrow(fragment);
+#pragma unroll
+    for (int first = 0; first < Size; first += 16) {
+      device::store_matrices(in_strip(feed().row_tile(rows_.index, result), warp_, first),
+                             narrow.words + first / 4);
+    }
   }
 
  private:
@@ -131,9 +184,22 @@ class HopperEngine {
     return device::SharedTile<Rows>{0}.corner(row, column) / 16;
   }
 
+  /// The lane's address in a move of 16 columns of a strip.
+  template <int Rows>
+  __device__ static unsigned in_strip(device::SharedTile<Rows> tile, int strip, int first) {
+    return tile.at(lane_index() % 16, first + lane_index() / 16 * 8) +
+           strip * strip_size * device::panel_row_bytes;
+  }
+  template <int Rows>
+  __device__ static void load_strip(unsigned (&words)[4], device::SharedTile<Rows> tile, int strip,
+                                    int first) {
+    device::load_matrices<false>(words, in_strip(tile, strip, first));
+  }
+
   __device__ Task next_task() {
     feed().rows[rows_.index].filled.wait(rows_.parity);
-    Task task = feed().tasks[rows_.index][warp_];
+    Task task = feed().jobs[rows_.index][warp_].task();
+    coming_ = feed().first_entries[rows_.index][lane_index() % Step::strips];
     // Knowing that the lanes agree, the compiler keeps cursors and descriptors in uniform
     // registers.
     task.steps = __shfl_sync(all_lanes, task.steps, 0);
@@ -141,22 +207,24 @@ class HopperEngine {
     return task;
   }
 
-  __device__ static Feed::ColumnCursor cursor_of(const Step& step, int operand) {
-    return operand == 0 ? step.first : step.first.next();
+  __device__ void end_task() {
+    device::publish_to_copy_engine();
+    feed().rows[rows_.index].has_results.arrive();
+    rows_ = rows_.next();
   }
 
-  __device__ static device::SharedTile<step_size> ready_tile(const Step& step, int operand) {
-    const auto cursor = cursor_of(step, operand);
-    if (operand == 1) {
-      feed().columns[cursor.index].filled.wait(cursor.parity);
+  __device__ device::SharedTile<step_size> ready_tile(const Step& step, int operand) {
+    const auto cursor = step.first.member(operand);
+    feed().columns[cursor.index].filled.wait(cursor.parity);
+    if (operand == 0) {
+      coming_ = feed().next_entries[cursor.index][lane_index() % Step::strips];
     }
     return feed().column_tile(cursor.index);
   }
 
-  __device__ static void free_up(Feed::Handshake& handshake) { handshake.freed.arrive(); }
-
   int warp_;
   int part_ = 0;
+  Entry coming_ = 0;
   Feed::RowCursor rows_;
   Feed::ColumnCursor cursor_;
 };

@@ -2,7 +2,7 @@
 
 #include "ops/device/mma.cuh"
 #include "ops/device/shared_tile.cuh"
-#include "ops/sparse_attn/work.cuh"
+#include "ops/sparse_attn/direct_rows.cuh"
 
 #if OPFORGE_HAS_CP_ASYNC
 namespace opforge::attention {
@@ -10,11 +10,12 @@ namespace opforge::attention {
 /// Products by each warp on the tensor cores. All threads copy the next step's columns into shared
 /// memory while they work on this one's. See engine.cuh.
 template <typename T, Pass ThePass, int Width>
-class MmaEngine {
+class MmaEngine : public DirectRows<T> {
+  using DirectRows<T>::arguments_;
+
  public:
-  static constexpr Plan plan = plan_for(Path::mma, ThePass, Width);
+  static constexpr Plan plan = plan_for(Path::mma, ThePass, Width, false);
   static constexpr int step_size = plan.step;
-  static constexpr bool overlaps = false;
 
   using Weights = device::NarrowFragment<T, step_size>;
   using Step = Columns<step_size>;
@@ -37,12 +38,6 @@ class MmaEngine {
   [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
     return step.attended_by(1U << warp_of_job()) != 0;
   }
-  __device__ void skip(const Step& /*step*/) {}
-  __device__ void release(const Step& /*step*/, int /*operand*/) {}
-  __device__ void release_rows() {}
-  __device__ void settle(Fragment<step_size>& /*fragment*/) {}
-  template <int Pending, typename... Fragments>
-  __device__ void await(Fragments&... /*fragments*/) {}
 
   __device__ void start_scores(Fragment<step_size>& scores, const Step& /*step*/,
                                int operand) const {
@@ -65,7 +60,7 @@ class MmaEngine {
 
   template <int Size>
   __device__ void start_sum(Fragment<Size>& sum, const Weights& weights, const Step& /*step*/,
-                            int operand) const {
+                            int operand, int /*chunk*/) const {
     const Tile columns{tile(steps_taken_ - 1, operand).corner(0, job_.task().part * Size)};
     const int lane = lane_index();
 #pragma unroll
@@ -80,8 +75,8 @@ class MmaEngine {
     }
   }
 
-  [[nodiscard]] __device__ StatisticsPair statistics(const Step& step, int element) const {
-    return load_statistics(arguments_, job_.task(), step, element);
+  [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
+    return statistics_at(arguments_, job_.task(), step, place);
   }
 
  private:
@@ -92,7 +87,7 @@ class MmaEngine {
   static constexpr bool holds_rows = Width <= (ThePass == Pass::keys ? 64 : 128);
 
   __device__ explicit MmaEngine(const Arguments& arguments)
-      : arguments_(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {
+      : DirectRows<T>(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {
     start_copies();
 #pragma unroll
     for (int operand = 0; operand < (holds_rows ? row_operands : 0); ++operand) {
@@ -128,7 +123,7 @@ class MmaEngine {
     if (steps_taken_ == job_.task().steps) {
       return;
     }
-    coming_ = {job_.entry(steps_taken_, lane_index() % Step::strips)};
+    coming_ = {job_.entry(arguments_, steps_taken_, lane_index() % Step::strips)};
     constexpr int units = Width / 8;
     const int column = static_cast<int>(threadIdx.x) % units * 8;
 #pragma unroll
@@ -146,7 +141,6 @@ class MmaEngine {
     }
   }
 
-  const Arguments& arguments_;
   JobReader<ThePass, step_size, plan.parts> job_;
   int steps_taken_ = 0;
   Step coming_{};

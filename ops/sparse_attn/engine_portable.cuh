@@ -1,17 +1,18 @@
 #pragma once
 
-#include "ops/sparse_attn/work.cuh"
+#include "ops/sparse_attn/direct_rows.cuh"
 
 namespace opforge::attention {
 
 /// Products in fp32 on any GPU. Each warp works alone, and reads its operands through the cache:
 /// the oldest GPUs have too little shared memory for one tile of the widest heads. See engine.cuh.
 template <typename T, Pass ThePass, int Width>
-class PortableEngine {
+class PortableEngine : public DirectRows<T> {
+  using DirectRows<T>::arguments_;
+
  public:
-  static constexpr Plan plan = plan_for(Path::portable, ThePass, Width);
+  static constexpr Plan plan = plan_for(Path::portable, ThePass, Width, false);
   static constexpr int step_size = plan.step;
-  static constexpr bool overlaps = false;
 
   using Weights = Fragment<step_size>;
   using Step = Columns<step_size>;
@@ -22,16 +23,12 @@ class PortableEngine {
     work(engine, engine.job_.task());
   }
 
-  __device__ Step next_step() { return {job_.entry(steps_taken_++, lane_index() % Step::strips)}; }
+  __device__ Step next_step() {
+    return {job_.entry(arguments_, steps_taken_++, lane_index() % Step::strips)};
+  }
   [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
     return step.attended_by(1U << warp_of_job()) != 0;
   }
-  __device__ void skip(const Step& /*step*/) {}
-  __device__ void release(const Step& /*step*/, int /*operand*/) {}
-  __device__ void release_rows() {}
-  __device__ void settle(Fragment<step_size>& /*fragment*/) {}
-  template <int Pending, typename... Fragments>
-  __device__ void await(Fragments&... /*fragments*/) {}
 
   __device__ void start_scores(Fragment<step_size>& scores, const Step& step, int operand) const {
     const Task& task = job_.task();
@@ -63,7 +60,7 @@ class PortableEngine {
 
   template <int Size>
   __device__ void start_sum(Fragment<Size>& sum, const Weights& weights, const Step& step,
-                            int operand) const {
+                            int operand, int /*chunk*/) const {
     const int offset = job_.task().part * Size + device::fragment_column(0);
     // A row's weights are spread over four lanes, which hand them round in turn.
 #pragma unroll 1
@@ -89,8 +86,8 @@ class PortableEngine {
     }
   }
 
-  [[nodiscard]] __device__ StatisticsPair statistics(const Step& step, int element) const {
-    return load_statistics(arguments_, job_.task(), step, element);
+  [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
+    return statistics_at(arguments_, job_.task(), step, place);
   }
 
  private:
@@ -105,7 +102,7 @@ class PortableEngine {
   }
 
   __device__ explicit PortableEngine(const Arguments& arguments)
-      : arguments_(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {}
+      : DirectRows<T>(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {}
 
   /// The last token stands in for those past it, whose weights are 0.
   [[nodiscard]] __device__ const T* column_of(int strip, int within, int operand) const {
@@ -114,7 +111,6 @@ class PortableEngine {
         min(strip * strip_size + within, arguments_.column_length - 1));
   }
 
-  const Arguments& arguments_;
   JobReader<ThePass, step_size, plan.parts> job_;
   int steps_taken_ = 0;
 };

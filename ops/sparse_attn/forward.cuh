@@ -21,28 +21,19 @@ class OnlineSoftmax {
     for (int element = 4; element < scores.size; ++element) {
       largest[element % 4] = fmaxf(largest[element % 4], scores[element]);
     }
-    bool moves = false;
-    float shift[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float wanted =
-          __fmul_rn(device::row_max(fmaxf(largest[2 * half], largest[2 * half + 1])), scale_);
-      // Weights up to 2^8 lose nothing, even in fp16, so the base seldom has to follow.
-      const bool follows = wanted > base_[half] + 8;
-      correction_[half] = follows ? power_of_two(base_[half] - wanted) : 1;
-      base_[half] = follows ? wanted : base_[half];
-      sum_[half] *= correction_[half];
-      moves |= follows;
-      // With no key so far, -inf - -inf would be NaN.
-      shift[half] = base_[half] == minus_infinity() ? 0 : base_[half];
+    const float own[2] = {__fmul_rn(fmaxf(largest[0], largest[1]), scale_),
+                          __fmul_rn(fmaxf(largest[2], largest[3]), scale_)};
+    moved_ = __any_sync(all_lanes, (own[0] > limit_[0]) | (own[1] > limit_[1]));
+    if (moved_) {
+      follow(own[0], 0);
+      follow(own[1], 1);
     }
-    moved_ = __any_sync(all_lanes, moves);
 #pragma unroll
     for (int element = 0; element < scores.size; ++element) {
       // Rounded as the base was, a lone key's weight is exactly 1. Only fp32 can tell.
       const float scaled =
           sizeof(T) == 4 ? __fmul_rn(scores[element], scale_) : scores[element] * scale_;
-      scores[element] = power_of_two(scaled - shift[device::row_half(element)]);
+      scores[element] = power_of_two(scaled - base_[device::row_half(element)]);
       sum_[device::row_half(element)] += scores[element];
     }
   }
@@ -61,9 +52,21 @@ class OnlineSoftmax {
   }
 
  private:
+  /// Weights up to 2^8 lose nothing, even in fp16, so the base seldom has to follow.
+  __device__ void follow(float own_largest, int half) {
+    const float wanted = device::row_max(own_largest);
+    const bool follows = wanted > limit_[half];
+    // A row with no key so far has nothing to correct.
+    correction_[half] = follows ? power_of_two(fminf(base_[half] - wanted, 0)) : 1;
+    base_[half] = follows ? wanted : base_[half];
+    limit_[half] = follows ? wanted + 8 : limit_[half];
+    sum_[half] *= correction_[half];
+  }
+
   float scale_;
-  /// Scaled, and in base 2.
-  float base_[2] = {minus_infinity(), minus_infinity()};
+  /// Scaled, and in base 2. A row's first key sets the base, and a score over the limit moves it.
+  float base_[2] = {};
+  float limit_[2] = {minus_infinity(), minus_infinity()};
   float sum_[2] = {};
   float correction_[2] = {};
   bool moved_ = false;
@@ -76,8 +79,9 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
   OnlineSoftmax<T> softmax(arguments.scale);
   Fragment<Width> output{};
   Fragment<TheEngine::step_size> scores;
-  const auto weigh = [&](const auto& step) {
-    masks.apply(scores, step);
+  const auto weigh = [&](const auto& step, bool is_whole) {
+    engine.release(step, 0);
+    masks.apply(scores, step, is_whole);
     softmax.absorb(scores);
     if (masks.has_dropout()) {
       masks.drop(scores, masks.dropped(step));
@@ -91,7 +95,7 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
   bool is_owed = false;
   const auto add_owed = [&] {
     if (is_owed) {
-      engine.start_sum(output, weights, last, 1);
+      engine.start_sum(output, weights, last, 1, 0);
       engine.template await<0>(output, weights);
       engine.release(last, 1);
     }
@@ -106,18 +110,18 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
     }
     if (TheEngine::overlaps && is_owed) {
       engine.start_scores(scores, step, 0);
-      engine.start_sum(output, weights, last, 1);
+      engine.start_sum(output, weights, last, 1, 0);
+      const bool is_whole = masks.is_whole(step);
       engine.template await<1>(scores);
-      engine.release(step, 0);
-      weigh(step);
+      weigh(step, is_whole);
       engine.settle(scores);
       engine.template await<0>(output, weights);
       engine.release(last, 1);
     } else {
       engine.start_scores(scores, step, 0);
+      const bool is_whole = masks.is_whole(step);
       engine.template await<0>(scores);
-      engine.release(step, 0);
-      weigh(step);
+      weigh(step, is_whole);
     }
     softmax.correct(output);
     weights = Weights(scores);
@@ -128,25 +132,25 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
     }
   }
   add_owed();
-  engine.release_rows();
 
   float factors[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float total = softmax.total(half);
     factors[half] = total == 0 ? 0 : __fdividef(1, total * arguments.keep_share);
-    if (task.row(half) < arguments.row_length && lane_index() % 4 == 0) {
-      arguments.log_sums[static_cast<long long>(task.plane(arguments)) * arguments.padded_queries +
-                         task.row(half)] = softmax.log_sum(half, total);
+    if (task.strip != no_strip && lane_index() % 4 == 0) {
+      arguments.log_sums[task.first_query(arguments) + task.row(half)] =
+          softmax.log_sum(half, total);
     }
   }
-  store_result<T>(arguments, task, 0, output, factors);
+  output.scale(factors);
+  engine.store(task, 0, output);
 }
 
 template <typename T, int Width, bool Extras>
-__global__ void __launch_bounds__((Engine<T, Pass::forward, Width>::plan.threads), 1)
+__global__ void __launch_bounds__((Engine<T, Pass::forward, Width, Extras>::plan.threads), 1)
     forward(const OPFORGE_IN_PLACE Arguments arguments) {
-  Engine<T, Pass::forward, Width>::run(arguments, [&](auto& engine, const Task& task) {
+  Engine<T, Pass::forward, Width, Extras>::run(arguments, [&](auto& engine, const Task& task) {
     attend<T, Width, Extras>(arguments, engine, task);
   });
 }

@@ -28,15 +28,22 @@ attention::Matrix matrix_of(const HeadTensor& tensor) {
           tensor.token_stride};
 }
 
-int attribute_of(int device, CUdevice_attribute attribute) {
-  int value = 0;
-  driver().check(driver().device_attribute(&value, attribute, device), "describe the GPU");
-  return value;
+int multiprocessors_of(int device) {
+  int count = 0;
+  driver().check(
+      driver().device_attribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
+      "describe the GPU");
+  return count;
 }
 
-/// The copy engine takes one strip of one panel at a time; see ops/device/shared_tile.cuh.
+bool has_extras(const Arguments& arguments) {
+  return arguments.key_bias != nullptr || arguments.addends[0].data != nullptr ||
+         arguments.seed != nullptr || arguments.score_gradients != nullptr;
+}
+
+/// The copy engine takes some strips of one panel at a time; see ops/device/shared_tile.cuh.
 attention::TensorMap tensor_map(const attention::Matrix& matrix, const AttentionShape& shape,
-                                int length) {
+                                int length, int box_strips) {
   const auto stride = [](std::int64_t extent, long long elements) -> cuuint64_t {
     return extent > 1 ? 2 * elements : 16;
   };
@@ -46,7 +53,8 @@ attention::TensorMap tensor_map(const attention::Matrix& matrix, const Attention
   const std::array strides = {stride(length, matrix.row_stride),
                               stride(shape.heads, matrix.head_stride),
                               stride(shape.batch, matrix.batch_stride)};
-  constexpr std::array<cuuint32_t, 4> box = {64, attention::strip_size, 1, 1};
+  const std::array<cuuint32_t, 4> box = {
+      64, static_cast<cuuint32_t>(box_strips * attention::strip_size), 1, 1};
   constexpr std::array<cuuint32_t, 4> every_element = {1, 1, 1, 1};
   attention::TensorMap map{};
   driver().check(
@@ -72,6 +80,7 @@ class AttentionLauncher::Call {
         options_(options),
         device_(check_call(shape, tensors, gradients, options)),
         scope_(device_),
+        multiprocessors_(multiprocessors_of(device_)),
         width_index_(std::ranges::lower_bound(widths, shape.head_size) - widths.begin()) {
     common_.heads = static_cast<int>(shape.heads);
     common_.head_size = static_cast<int>(shape.head_size);
@@ -92,12 +101,16 @@ class AttentionLauncher::Call {
                        : nullptr;
     common_.drop_threshold = static_cast<unsigned>(std::lround(options.dropout * 0x10000));
     common_.keep_share = static_cast<float>(1 - options.dropout);
+    // A causal mask can part the halves of a block of 128.
+    common_.box_strips = attention::job_strips / 2;
     if (options.layout) {
-      jobs_ = BlockLayout::of(*options.layout).jobs(options.causal, device_, options.stream);
+      BlockLayout& layout = BlockLayout::of(*options.layout);
+      jobs_ = layout.jobs(options.causal, device_, options.stream);
+      common_.box_strips =
+          std::min(common_.box_strips, layout.block_size() / attention::strip_size);
     }
   }
 
-  [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] bool is_empty() const { return common_.planes == 0; }
   [[nodiscard]] std::size_t padded_queries() const {
     return std::size_t{1} * common_.planes * common_.padded_queries;
@@ -110,49 +123,53 @@ class AttentionLauncher::Call {
     arguments.row_length = static_cast<int>(by_keys ? shape_.keys : shape_.queries);
     arguments.column_length = static_cast<int>(by_keys ? shape_.queries : shape_.keys);
     arguments.job_count = padded(arguments.row_length) / attention::job_rows;
+    double longest_share = (options_.causal ? 2.0 : 1.0) / std::max(arguments.job_count, 1);
     if (jobs_) {
       const BlockLayout::Jobs& jobs = (*jobs_)[by_keys ? 1 : 0];
       arguments.jobs = jobs.jobs;
       arguments.entries = jobs.entries;
       arguments.job_count = jobs.count;
       arguments.jobs_head_stride = jobs.head_stride;
+      longest_share = jobs.longest_share;
     }
-    // A plane's columns are read again and again. Half of the cache is left to all else.
-    const std::int64_t plane_bytes =
-        2 * std::int64_t{arguments.column_length} * shape_.head_size * info_of(shape_.dtype).size;
-    arguments.planes_together = static_cast<int>(
-        std::clamp<std::int64_t>(attribute_of(device_, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE) / 2 /
-                                     std::max<std::int64_t>(plane_bytes, 1),
-                                 1, common_.planes));
+    // The fewer planes go together, the more of their columns stay in the L2 cache. But a group
+    // should last as long as its longest job, or that would run on alone.
+    arguments.planes_together =
+        std::min(static_cast<int>(std::ceil(multiprocessors_ * longest_share)), common_.planes);
     return arguments;
   }
 
   /// Compiles if need be.
   [[nodiscard]] const LoadedKernel& kernel_for(Pass pass, const Arguments& arguments) const {
-    const bool has_extras = arguments.key_bias != nullptr || arguments.addends[0].data != nullptr ||
-                            arguments.seed != nullptr || arguments.score_gradients != nullptr;
     const std::size_t kind =
         static_cast<std::size_t>(pass) * all_dtypes.size() + static_cast<std::size_t>(shape_.dtype);
-    return launcher_.passes_[(kind * widths.size() + width_index_) * 2 + (has_extras ? 1 : 0)]->on(
-        device_);
+    return launcher_
+        .passes_[(kind * widths.size() + width_index_) * 2 + (has_extras(arguments) ? 1 : 0)]
+        ->on(device_);
+  }
+
+  /// Only Hopper's kernels count the jobs that they take.
+  void clear_counters(std::initializer_list<const LoadedKernel*> kernels,
+                      unsigned* counters) const {
+    if (std::ranges::any_of(kernels, [&](const LoadedKernel* kernel) {
+          return path_of(*kernel) == attention::Path::wgmma;
+        })) {
+      driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(counters), 0, counter_words,
+                                         options_.stream),
+                     "clear a counter");
+    }
   }
 
   void launch(Pass pass, const LoadedKernel& kernel, Arguments& arguments) const {
     const attention::Path path = path_of(kernel);
-    const attention::Plan plan = plan_for(path, pass, widths[width_index_]);
+    const attention::Plan plan = plan_for(path, pass, widths[width_index_], has_extras(arguments));
     std::int64_t blocks = std::int64_t{arguments.planes} * arguments.job_count * plan.parts;
     if (blocks == 0) {
       return;
     }
     if (path == attention::Path::wgmma) {
-      blocks = std::min<std::int64_t>(
-          blocks, attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+      blocks = std::min<std::int64_t>(blocks, multiprocessors_);
       add_tensor_maps(arguments);
-      if (pass == Pass::forward) {
-        driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(arguments.jobs_taken), 0, 1,
-                                           options_.stream),
-                       "clear a counter");
-      }
     }
     kernel.launch({.grid = blocks,
                    .block = plan.threads,
@@ -171,16 +188,18 @@ class AttentionLauncher::Call {
   }
 
   void add_tensor_maps(Arguments& arguments) const {
-    for (std::size_t operand = 0; operand < 2; ++operand) {
-      if (arguments.rows[operand].data != nullptr) {
-        arguments.row_maps[operand] =
-            tensor_map(arguments.rows[operand], shape_, arguments.row_length);
+    const auto describe = [&](attention::TensorMap& map, const attention::Matrix& matrix,
+                              int length) {
+      if (matrix.data != nullptr && length > 0) {
+        map = tensor_map(matrix, shape_, length, arguments.box_strips);
       }
-      if (arguments.column_length > 0) {
-        arguments.column_maps[operand] =
-            tensor_map(arguments.columns[operand], shape_, arguments.column_length);
-      }
+    };
+    for (std::size_t index = 0; index < 2; ++index) {
+      describe(arguments.row_maps[index], arguments.rows[index], arguments.row_length);
+      describe(arguments.column_maps[index], arguments.columns[index], arguments.column_length);
+      describe(arguments.result_maps[index], arguments.results[index], arguments.row_length);
     }
+    describe(arguments.output_map, arguments.output, arguments.row_length);
   }
 
   const AttentionLauncher& launcher_;
@@ -188,6 +207,7 @@ class AttentionLauncher::Call {
   const AttentionOptions& options_;
   int device_;
   DeviceScope scope_;
+  int multiprocessors_;
   std::size_t width_index_;
   std::optional<std::array<BlockLayout::Jobs, 2>> jobs_;
   Arguments common_{};
@@ -203,9 +223,6 @@ AttentionLauncher::AttentionLauncher(Module& module) {
         }
       }
     }
-  }
-  for (std::size_t index = 0; index < all_dtypes.size(); ++index) {
-    prepare_[index] = module.kernel(formatted("prepare_backward<{}>", all_dtypes[index].name));
   }
 }
 
@@ -226,7 +243,9 @@ void AttentionLauncher::forward(const AttentionShape& shape, const AttentionTens
   arguments.columns[1] = matrix_of(tensors.v);
   arguments.results[0] = matrix_of(tensors.out);
   arguments.jobs_taken = reinterpret_cast<unsigned*>(tensors.saved + call.padded_queries());
-  call.launch(Pass::forward, call.kernel_for(Pass::forward, arguments), arguments);
+  const LoadedKernel& kernel = call.kernel_for(Pass::forward, arguments);
+  call.clear_counters({&kernel}, arguments.jobs_taken);
+  call.launch(Pass::forward, kernel, arguments);
 }
 
 void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTensors& tensors,
@@ -237,7 +256,8 @@ void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTen
     return;
   }
   auto* statistics = reinterpret_cast<attention::Statistics*>(gradients.workspace);
-  auto* counters = reinterpret_cast<unsigned*>(statistics + call.padded_queries());
+  auto* counters =
+      reinterpret_cast<unsigned*>(statistics + call.padded_queries() / attention::strip_size);
 
   Arguments by_queries = call.arguments_for(Pass::queries);
   Arguments by_keys = call.arguments_for(Pass::keys);
@@ -246,6 +266,7 @@ void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTen
   by_queries.columns[0] = by_keys.rows[0] = matrix_of(tensors.k);
   by_queries.columns[1] = by_keys.rows[1] = matrix_of(tensors.v);
   by_queries.statistics = by_keys.statistics = statistics;
+  by_queries.output = matrix_of(tensors.out);
   by_queries.results[0] = matrix_of(gradients.q);
   by_queries.score_gradients = gradients.scores;
   by_queries.jobs_taken = counters;
@@ -253,23 +274,9 @@ void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTen
   by_keys.results[1] = matrix_of(gradients.v);
   by_keys.jobs_taken = counters + 1;
 
-  const LoadedKernel& prepare = prepare_[static_cast<std::size_t>(shape.dtype)]->on(call.device());
   const LoadedKernel& of_queries = call.kernel_for(Pass::queries, by_queries);
   const LoadedKernel& of_keys = call.kernel_for(Pass::keys, by_keys);
-  // With no queries it still has the counters to clear.
-  prepare.launch({.grid = std::max<std::size_t>(call.padded_queries() / attention::prepare_rows, 1),
-                  .block = attention::prepare_threads,
-                  .stream = options.stream},
-                 attention::PrepareArguments{.output = matrix_of(tensors.out),
-                                             .output_gradient = matrix_of(gradients.out),
-                                             .log_sums = tensors.saved,
-                                             .statistics = statistics,
-                                             .jobs_taken = counters,
-                                             .heads = by_queries.heads,
-                                             .queries = by_queries.row_length,
-                                             .padded_queries = by_queries.padded_queries,
-                                             .head_size = by_queries.head_size,
-                                             .keep_share = by_queries.keep_share});
+  call.clear_counters({&of_queries, &of_keys}, counters);
   call.launch(Pass::queries, of_queries, by_queries);
   call.launch(Pass::keys, of_keys, by_keys);
 }

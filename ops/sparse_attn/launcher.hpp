@@ -24,7 +24,6 @@ class AttentionLauncher {
 
   /// By pass, dtype, width and whether it has extras.
   std::vector<std::shared_ptr<LazyKernel>> passes_;
-  std::array<std::shared_ptr<LazyKernel>, all_dtypes.size()> prepare_;
 };
 
 void check_sparse_attn(Session& session, int device);

@@ -15,30 +15,36 @@ template <typename T, Pass ThePass, int Step, bool Extras>
 class Masks {
  public:
   __device__ Masks(const Arguments& arguments, const Task& task)
-      : arguments_(arguments), task_(task), own_rows_(1U << warp_of_job()) {}
+      : arguments_(arguments),
+        task_(task),
+        own_rows_(1U << warp_of_job()),
+        diagonal_(arguments.causal ? task.strip : -1),
+        // In the keys' pass the statistics cancel the queries past the end.
+        first_cut_(by_keys ? no_strip + 1 : arguments.column_length / strip_size) {}
+
+  /// Whether every row attends to every column. Most steps are whole, and pay for this test alone.
+  [[nodiscard]] __device__ bool is_whole(const Columns<Step>& columns) const {
+    return !__any_sync(all_lanes, is_absent(columns) | is_cut(columns));
+  }
 
   /// Applies the layout, the causal mask, the end of the sequence and the addends to scores that
-  /// are not yet scaled. Most steps are whole, and pay for one test.
-  __device__ void apply(Fragment<Step>& scores, const Columns<Step>& columns) const {
-    const bool is_absent = (columns.entry & own_rows_) == 0;
-    // In the keys' pass the statistics cancel the queries past the end.
-    const bool is_cut = (arguments_.causal && columns.own_strip() == task_.strip) ||
-                        (!by_keys && columns.own_strip() >= arguments_.column_length / strip_size);
+  /// are not yet scaled.
+  __device__ void apply(Fragment<Step>& scores, const Columns<Step>& columns, bool whole) const {
     if constexpr (Extras) {
       add(scores, columns);
     }
-    if (!__any_sync(all_lanes, is_absent || is_cut)) {
+    if (whole) {
       return;
     }
-    if (!__any_sync(all_lanes, is_cut && !is_absent)) {
-      const unsigned absent = Columns<Step>::places(is_absent);
+    if (!__any_sync(all_lanes, is_cut(columns) && !is_absent(columns))) {
+      const unsigned absent = Columns<Step>::places(is_absent(columns));
 #pragma unroll
       for (int element = 0; element < scores.size; ++element) {
         scores[element] = (absent >> (element / 8) & 1) != 0 ? minus_infinity() : scores[element];
       }
       return;
     }
-    cut(scores, columns, is_absent);
+    cut(scores, columns);
   }
 
   [[nodiscard]] __device__ bool has_dropout() const { return Extras && arguments_.seed != nullptr; }
@@ -68,28 +74,31 @@ class Masks {
     return bits;
   }
 
-  __device__ static void drop(Fragment<Step>& fragment, unsigned long long bits) {
+  template <int Size>
+  __device__ static void drop(Fragment<Size>& fragment, unsigned long long bits) {
 #pragma unroll
     for (int element = 0; element < fragment.size; ++element) {
       fragment[element] = (bits >> element & 1) != 0 ? 0 : fragment[element];
     }
   }
 
-  /// Writes out the gradients of the scores that exist.
-  __device__ void store(const Fragment<Step>& gradients, const Columns<Step>& columns) const {
+  /// Writes out the gradients of the scores that exist. The chunk starts at the element `first`.
+  template <int Size>
+  __device__ void store(const Fragment<Size>& gradients, int first,
+                        const Columns<Step>& columns) const {
     const unsigned attended = columns.attended_by(own_rows_);
     float* plane = arguments_.score_gradients + static_cast<long long>(task_.plane(arguments_)) *
                                                     arguments_.row_length *
                                                     arguments_.column_length;
 #pragma unroll
-    for (int element = 0; element < gradients.size; ++element) {
+    for (int element = first; element < first + gradients.size; ++element) {
       const int row = task_.row(device::row_half(element));
       const int column =
           columns.strip(element / 8) * strip_size + device::fragment_column(element % 8);
       if ((attended >> (element / 8) & 1) != 0 && row < arguments_.row_length &&
           column < arguments_.column_length) {
         plane[static_cast<long long>(row) * arguments_.column_length + column] =
-            gradients[element] / arguments_.keep_share;
+            gradients[element - first] / arguments_.keep_share;
       }
     }
   }
@@ -98,12 +107,20 @@ class Masks {
   static constexpr bool by_keys = ThePass == Pass::keys;
   static constexpr int strips = Step / strip_size;
 
+  /// Of the lane's entry.
+  [[nodiscard]] __device__ bool is_absent(const Columns<Step>& columns) const {
+    return (columns.entry & own_rows_) == 0;
+  }
+  [[nodiscard]] __device__ bool is_cut(const Columns<Step>& columns) const {
+    return (columns.own_strip() == diagonal_) | (columns.own_strip() >= first_cut_);
+  }
+
   /// For a step with the diagonal or the end of the sequence in it.
-  __device__ void cut(Fragment<Step>& scores, const Columns<Step>& columns, bool is_absent) const {
+  __device__ void cut(Fragment<Step>& scores, const Columns<Step>& columns) const {
     const int first_column = columns.own_strip() * strip_size;
-    const int own_end = is_absent ? 0 : min(arguments_.column_length - first_column, strip_size);
-    const unsigned diagonal =
-        Columns<Step>::places(arguments_.causal && columns.own_strip() == task_.strip);
+    const int own_end =
+        is_absent(columns) ? 0 : min(arguments_.column_length - first_column, strip_size);
+    const unsigned diagonal = Columns<Step>::places(columns.own_strip() == diagonal_);
 #pragma unroll
     for (int place = 0; place < strips; ++place) {
       const int end = __shfl_sync(all_lanes, own_end, place);
@@ -175,6 +192,8 @@ class Masks {
   const Arguments& arguments_;
   const Task& task_;
   unsigned own_rows_;
+  int diagonal_;
+  int first_cut_;
 };
 
 }  // namespace opforge::attention

@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace opforge::internal {
@@ -15,6 +16,8 @@ using attention::job_strips;
 
 /// The most entries that any kernel takes in a step.
 constexpr std::size_t longest_step = 8;
+constexpr Entry first_half = 0x0f;
+constexpr Entry second_half = 0xf0;
 
 /// A job costs what the union of its rows' columns does, so like rows should share one. Neighbours
 /// mostly are alike, but for the global rows among them, which are therefore gathered at the front.
@@ -30,13 +33,32 @@ std::vector<int> order_of_rows(const BlockRows& rows) {
   return order;
 }
 
+/// The first half's alone, both halves', and the second half's alone.
+using ByHalves = std::array<std::vector<Entry>, 3>;
+
+/// For lists that are each short of a step.
+void append_rest(std::vector<Entry>& entries, const ByHalves& by_halves) {
+  const auto& [first, both, second] = by_halves;
+  entries.insert(entries.end(), first.begin(), first.end());
+  // Given to each half apart, the shared ones may just fill one step for each.
+  if (first.size() + both.size() == longest_step && second.size() == first.size()) {
+    for (const Entry other_half : {second_half, first_half}) {
+      std::ranges::transform(both, std::back_inserter(entries),
+                             [&](Entry entry) { return entry & ~other_half; });
+    }
+  } else {
+    entries.insert(entries.end(), both.begin(), both.end());
+  }
+  entries.insert(entries.end(), second.begin(), second.end());
+}
+
 /// On Hopper each half of a job's rows skips a step that it has no part in. So entries are sorted
 /// into steps by the halves that need them, and those of one half alternate with the other's.
 void append_in_steps(std::vector<Entry>& entries, const std::vector<Entry>& in_order) {
-  std::array<std::vector<Entry>, 3> by_halves;  // The first alone, both, the second alone.
+  ByHalves by_halves;
   for (const Entry entry : in_order) {
-    const bool first = (entry & 0x0f) != 0;
-    const bool second = (entry & 0xf0) != 0;
+    const bool first = (entry & first_half) != 0;
+    const bool second = (entry & second_half) != 0;
     by_halves[(second ? 1 : 0) + (first ? 0 : 1)].push_back(entry);
   }
   const auto whole_steps = [](const std::vector<Entry>& list) {
@@ -49,9 +71,20 @@ void append_in_steps(std::vector<Entry>& entries, const std::vector<Entry>& in_o
       }
     }
   }
-  for (const std::vector<Entry>& list : by_halves) {
-    entries.insert(entries.end(), list.begin() + whole_steps(list), list.end());
+  for (std::vector<Entry>& list : by_halves) {
+    list.erase(list.begin(), list.begin() + whole_steps(list));
   }
+  append_rest(entries, by_halves);
+}
+
+/// In entries that both halves take. The other half's idleness speeds up one that works alone, and
+/// a job's start and end cost about as much as six.
+double cost_of(const Job& job, const std::vector<Entry>& entries) {
+  double cost = 6;
+  for (const Entry entry : std::span(entries).subspan(job.first_entry, job.entry_count)) {
+    cost += (entry & first_half) != 0 && (entry & second_half) != 0 ? 1 : 0.65;
+  }
+  return cost;
 }
 
 class JobMaker {
@@ -83,8 +116,8 @@ class JobMaker {
       entry = entry << job_strips | std::exchange(users_[entry], 0);
     }
     job.first_entry = entries.size();
-    job.entry_count = static_cast<int>(in_order.size());
     append_in_steps(entries, in_order);
+    job.entry_count = static_cast<int>(entries.size() - job.first_entry);
   }
 
  private:
@@ -127,6 +160,14 @@ void add_head(Schedule& schedule, const BlockRows& rows, int columns, int block_
     }
     maker.complete(job, schedule.entries);
   }
+  double total = 0;
+  double longest = 0;
+  for (const Job& job : jobs) {
+    const double cost = cost_of(job, schedule.entries);
+    total += cost;
+    longest = std::max(longest, cost);
+  }
+  schedule.longest_share = std::max(schedule.longest_share, longest / total);
   std::ranges::stable_sort(jobs, std::greater(), &Job::entry_count);
   schedule.jobs.insert(schedule.jobs.end(), jobs.begin(), jobs.end());
 }

@@ -17,6 +17,8 @@ struct Schedule {
   std::vector<attention::Job> jobs;
   std::vector<attention::Entry> entries;
   int job_count = 0;
+  /// The most of a head's work that is in one job.
+  double longest_share = 0;
 };
 
 /// Which strips of columns a causal mask leaves to a strip of rows.

@@ -4,6 +4,7 @@
 
 #include "ops/sparse_attn/block_layout.hpp"
 #include "ops/sparse_attn/launcher.hpp"
+#include "ops/sparse_attn/reference.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -19,64 +20,6 @@ static_assert(count <= SampleArray::size);
 bool is_kept(int row, int column) {
   return row != 4 && (std::abs(row - column) <= 1 || column == 0);
 }
-
-using Values = std::vector<double>;
-
-/// Attention and its gradients in float64. Each result comes with the sum of the magnitudes of its
-/// terms, which bounds what the rounding of those terms can do to it.
-struct Reference {
-  std::array<Values, 4> results{Values(count), Values(count), Values(count), Values(count)};
-  std::array<Values, 4> magnitudes = results;
-
-  Reference(const SampleArray& q, const SampleArray& k, const SampleArray& v,
-            const SampleArray& gradient) {
-    const double scale = 1 / std::sqrt(head_size);
-    for (int query = 0; query < length; ++query) {
-      Values weights(length);
-      Values slopes(length);
-      double sum = 0;
-      for (int key = 0; key < length; ++key) {
-        weights[key] = is_kept(query / block_size, key / block_size)
-                           ? std::exp(scale * dot(q, query, k, key))
-                           : 0;
-        slopes[key] = dot(gradient, query, v, key);
-        sum += weights[key];
-      }
-      double mean = 0;
-      double spread = 0;
-      for (int key = 0; key < length && sum > 0; ++key) {
-        weights[key] /= sum;
-        mean += weights[key] * slopes[key];
-        spread += weights[key] * std::abs(slopes[key]);
-      }
-      for (int key = 0; key < length; ++key) {
-        const double slope = scale * weights[key] * (slopes[key] - mean);
-        const double bound = scale * weights[key] * (std::abs(slopes[key]) + spread);
-        add(0, query, weights[key], weights[key], v, key);
-        add(1, query, slope, bound, k, key);
-        add(2, key, slope, bound, q, query);
-        add(3, key, weights[key], weights[key], gradient, query);
-      }
-    }
-  }
-
-  static double dot(const SampleArray& left, int row, const SampleArray& right, int other) {
-    double sum = 0;
-    for (int at = 0; at < head_size; ++at) {
-      sum += left[row * head_size + at] * right[other * head_size + at];
-    }
-    return sum;
-  }
-
-  void add(int result, int row, double factor, double bound, const SampleArray& source,
-           int source_row) {
-    for (int at = 0; at < head_size; ++at) {
-      results[result][row * head_size + at] += factor * source[source_row * head_size + at];
-      magnitudes[result][row * head_size + at] +=
-          bound * std::abs(source[source_row * head_size + at]);
-    }
-  }
-};
 
 void check_dtype(const AttentionLauncher& launcher, const Layout& layout, DType dtype, int device) {
   std::vector<SampleArray> arrays;
@@ -96,18 +39,16 @@ void check_dtype(const AttentionLauncher& launcher, const Layout& layout, DType 
   launcher.backward(shape, tensors, {tensor(3), tensor(5), tensor(6), tensor(7), saved + floats},
                     options);
 
-  const Reference reference(arrays[0], arrays[1], arrays[2], arrays[3]);
-  // A term is rounded to the dtype as a weight, and for the gradients within `out` too. In fp32 the
-  // roundings are many, but those of a sum grow with the root of its length.
-  const double error = spacing_at(1, dtype) + 32 * fp32_unit;
+  const auto expected = reference_attention(
+      {arrays[0].read(), arrays[1].read(), arrays[2].read(), arrays[3].read()}, length, head_size,
+      dtype, [](int query, int key) { return is_kept(query / block_size, key / block_size); });
   constexpr std::array names = {"out", "the gradient of q", "the gradient of k",
                                 "the gradient of v"};
   for (std::size_t result = 0; result < names.size(); ++result) {
-    const Values actual = arrays[4 + result].read();
+    const std::vector<double> actual = arrays[4 + result].read();
     for (std::size_t index = 0; index < count; ++index) {
-      Expected::stored(reference.results[result][index],
-                       error * reference.magnitudes[result][index], dtype)
-          .require(actual[index], formatted("{} in {}", names[result], info_of(dtype).name), index);
+      expected[result][index].require(
+          actual[index], formatted("{} in {}", names[result], info_of(dtype).name), index);
     }
   }
 }

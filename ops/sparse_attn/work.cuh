@@ -29,6 +29,10 @@ struct Task {
   [[nodiscard]] __device__ int plane(const Arguments& arguments) const {
     return batch * arguments.heads + head;
   }
+  /// Of the plane, among those of all padded planes.
+  [[nodiscard]] __device__ long long first_query(const Arguments& arguments) const {
+    return static_cast<long long>(plane(arguments)) * arguments.padded_queries;
+  }
   /// One of the lane's two rows.
   [[nodiscard]] __device__ int row(int half) const {
     return strip * strip_size + device::fragment_row(half);
@@ -45,8 +49,7 @@ template <Pass ThePass, int Step, int Parts>
 class JobReader {
  public:
   /// `strip_of_job` is the one that this thread wants in its task.
-  __device__ JobReader(const Arguments& arguments, int index, int strip_of_job)
-      : arguments_(arguments) {
+  __device__ JobReader(const Arguments& arguments, int index, int strip_of_job) {
     task_.part = index % Parts;
     index /= Parts;
     // Within a group of planes, every plane's longest job comes before any's second longest. The
@@ -80,20 +83,23 @@ class JobReader {
     task_.steps = (count_ + strips - 1) / strips;
   }
 
+  /// One that marks the end of the work, with a negative count of steps.
+  __device__ JobReader() { task_.steps = -1; }
+
   [[nodiscard]] __device__ const Task& task() const { return task_; }
 
   /// The strip at `place` in a step.
-  [[nodiscard]] __device__ Entry entry(int step, int place) const {
+  [[nodiscard]] __device__ Entry entry(const Arguments& arguments, int step, int place) const {
     const int index = step * strips + place;
     if (index >= count_) {
       return no_entry;
     }
-    if (arguments_.jobs != nullptr) {
-      return arguments_.entries[first_ + index];
+    if (arguments.jobs != nullptr) {
+      return arguments.entries[first_ + index];
     }
     const int strip = static_cast<int>(first_) + index;
     unsigned rows = 0xff;
-    if (arguments_.causal) {
+    if (arguments.causal) {
       const int diagonal = min(max(strip - first_row_, -1), job_strips);
       rows &= ThePass == Pass::keys ? (1U << (diagonal + 1)) - 1 : 0xffU << max(diagonal, 0);
     }
@@ -103,7 +109,6 @@ class JobReader {
  private:
   static constexpr int strips = Step / strip_size;
 
-  const Arguments& arguments_;
   Task task_{};
   unsigned first_ = 0;
   int count_ = 0;
@@ -136,21 +141,18 @@ __device__ inline int warp_of_job() {
   return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / 32), 0) % job_strips;
 }
 
-/// The statistics of a lane's two neighbouring columns.
-struct alignas(16) StatisticsPair {
-  Statistics of[2];
-};
+/// The one that goes with a fragment's element.
+__device__ inline float for_element(const Statistics::Four& four, int element) {
+  return four.of[element % 8 / 4 * 2 + element % 2];
+}
 
-/// Those at a fragment's `element` and the next, from device memory.
+/// Those of the strip at a place in a step, in device memory.
 template <int Step>
-__device__ StatisticsPair load_statistics(const Arguments& arguments, const Task& task,
-                                          const Columns<Step>& columns, int element) {
-  const int strip = columns.strip(element / 8);
-  const int query =
-      (strip == no_strip ? 0 : strip * strip_size) + device::fragment_column(element % 8);
-  return *reinterpret_cast<const StatisticsPair*>(
-      arguments.statistics +
-      static_cast<long long>(task.plane(arguments)) * arguments.padded_queries + query);
+__device__ const Statistics& statistics_at(const Arguments& arguments, const Task& task,
+                                           const Columns<Step>& columns, int place) {
+  const int strip = columns.strip(place);
+  return arguments
+      .statistics[task.first_query(arguments) / strip_size + (strip == no_strip ? 0 : strip)];
 }
 
 }  // namespace opforge::attention

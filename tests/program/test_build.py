@@ -39,9 +39,9 @@ def test_attention_compiles(box, request, nvrtc, arch):
         for axis, value in [("type", dtype), ("width", "64"), ("kind", extras)]:
             narrow = re.sub(rf"axes\.{axis} = .*", f'axes.{axis} = {{ one = "{value}" }}', narrow)
         (op / "op.toml").write_text(narrow)
-        assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == 8
+        assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == 7
     if FULL:
-        assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 69
+        assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 66
 
 
 def test_a_second_build_compiles_nothing(box):

@@ -81,6 +81,30 @@ def test_more_jobs_than_the_gpu_holds_give_the_same_bits_each_time(cuda, size, c
     assert all(map(torch.equal, first, second))
 
 
+@pytest.mark.parametrize("block", [16, 32, 64, 128])
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_window_with_a_global_block(cuda, block, causal):
+    side = -(-1000 // block)
+    blocks = torch.ones(side, side).triu(-1).tril(1)
+    blocks[0] = blocks[:, 0] = 1
+    layout = opforge.Layout(blocks, block)
+    allowed = token_mask(blocks, block, 1000, 1000)
+    for size in (64, 128):
+        assert_matches(
+            lambda *qkv: opforge.attention(*qkv, layout, causal=causal),
+            lambda *qkv: attend(*qkv, allowed=allowed.tril() if causal else allowed),
+            *tensors(cuda, torch.float16, 2, 2, 1000, 1000, size),
+        )
+
+
+@pytest.mark.parametrize("ends", [(-300, -200), (-40, 40), (40, -40)], ids=str)
+def test_scores_that_drift_far_along_a_row(cuda, ends):
+    q, k, v = tensors(cuda, torch.float16, 1, 2, 130, 700, 64)
+    q[..., 0] = 8
+    k[..., 0] = torch.linspace(*ends, 700)
+    assert_matches(opforge.attention, attend, q, k, v)
+
+
 def test_a_packed_qkv_is_read_where_it_lies(cuda):
     packed = torch.randn(2, 300, 3, 4, 40, device=cuda, dtype=torch.float16)
 

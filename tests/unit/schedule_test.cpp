@@ -69,6 +69,25 @@ TEST(Schedule, HasEachKeptPairOnceAndTheLongestJobsFirst) {
   }
 }
 
+TEST(Schedule, ABoxOfTheCopyEngineHasStripsThatFollowEachOther) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 120; ++round) {
+    const auto columns = static_cast<int>(1 + random() % 12);
+    const int per_block = 2 << (round / 3 % 3);
+    const unsigned box = std::min(per_block, 4);
+    Schedule schedule;
+    add_head(schedule, random_rows(random, columns), columns, per_block * attention::strip_size,
+             static_cast<Side>(round % 3));
+    for (std::size_t index = 0; index < schedule.entries.size(); ++index) {
+      const auto first = schedule.entries[index / box * box] >> attention::job_strips;
+      ASSERT_EQ(schedule.entries[index] >> attention::job_strips, first + index % box) << round;
+    }
+    for (const attention::Job& job : schedule.jobs) {
+      ASSERT_EQ(job.entry_count % box, 0U) << round;
+    }
+  }
+}
+
 TEST(Schedule, ScatteredGlobalRowsShareAJob) {
   constexpr int side = 64;
   BlockRows rows(side);
