@@ -52,12 +52,16 @@ def flex(blocks: Tensor, block: int) -> Attend:
         order = tiles.int().argsort(dim=-1, descending=True, stable=True)
         return tiles.sum(-1).int()[None, None], order.int()[None, None]
 
+    def is_kept(_batch: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return kept[query // block, key // block]
+
     whole = by_tile.all(-1)
     mask = flex_attention.BlockMask.from_kv_blocks(
         *listed(by_tile.any(-1) & ~whole),
         *listed(whole),
         BLOCK_SIZE=tile,
-        mask_mod=lambda _batch, _head, query, key: kept[query // block, key // block],
+        # Even if no tile needs it, its code would slow the others.
+        mask_mod=is_kept if block < tile else None,
     )
     compiled: Any = torch.compile(
         flex_attention.flex_attention, mode="max-autotune-no-cudagraphs", dynamic=False
@@ -109,18 +113,19 @@ def kernel_times(call: Callable[[], Any]) -> dict[str, float]:
 
 
 def measure(name: str, size: int) -> dict[str, Any]:
-    torch.compiler.reset()
     tensors = inputs_of(BATCH, HEADS, LENGTH, size)
     ours, make_peer = contenders(name)
     calls = passes(ours, tensors) + passes(make_peer(), tensors)
     torch.testing.assert_close(calls[1](), calls[3](), atol=0.1, rtol=0.05)
-    turns = [[milliseconds(call) for call in calls] for _ in range(3)]
-    return {
-        "layout": name,
-        "size": size,
-        "ms": [statistics.median(column) for column in zip(*turns, strict=True)],
-        "device_ms": [sum(kernel_times(call).values()) for call in calls],
-    }
+    # Each is profiled straight after its own run, at the clock that its power draw allows.
+    turns = [
+        [(milliseconds(call), sum(kernel_times(call).values())) for call in calls] for _ in range(3)
+    ]
+    medians = [
+        [statistics.median(turn[call][clock] for turn in turns) for call in range(len(calls))]
+        for clock in range(2)
+    ]
+    return {"layout": name, "size": size, "ms": medians[0], "device_ms": medians[1]}
 
 
 def print_results(results: list[dict[str, Any]]) -> None:
@@ -131,15 +136,11 @@ def print_results(results: list[dict[str, Any]]) -> None:
         (
             each["layout"],
             str(each["size"]),
-            versus(*each["ms"][::2]),
-            versus(*each["ms"][1::2]),
-            versus(*each["device_ms"][1::2]),
+            *(versus(*each[key][first::2]) for first in (0, 1) for key in ("ms", "device_ms")),
         )
         for each in results
     ]
-    print_table(
-        ("Layout", "Head size", "Forward", "Forward and backward", "The same, GPU time"), rows
-    )
+    print_table(("Layout", "Head size", "Forward", "GPU time", "Both passes", "GPU time"), rows)
     for size in SIZES:
         large = [r for r in results if r["size"] == size and r["layout"].endswith(("64", "128"))]
         means = [
