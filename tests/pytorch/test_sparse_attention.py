@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import types
+import weakref
 
 import pytest
 import torch
@@ -130,6 +131,33 @@ def test_a_loaded_layout_replaces_the_drawn_one():
     assert torch.equal(second.get_layout(64), first.master_layout[:, :4, :4])
 
 
+def test_equal_layouts_are_one_and_a_replaced_one_stays_for_cuda_graphs():
+    first, second = ours.SparseSelfAttention(), ours.SparseSelfAttention()
+    second.load_state_dict(first.state_dict())
+    assert first._layout is second._layout is copy.deepcopy(second)._layout
+    old = weakref.ref(second._layout)
+    for module in (first, second):
+        module.load_state_dict({"master_layout": torch.ones_like(first.master_layout)})
+    assert second.get_layout(2048).all()
+    assert old() is not None
+
+
+def test_many_layers_compile_whole_in_a_process_group(cuda, tmp_path):
+    store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    try:
+        q = torch.randn(1, 4, 64, 64, device=cuda, dtype=torch.float16)
+        rpe = torch.randn(64, 64, device=cuda, dtype=torch.float16, requires_grad=True)
+        drawn = ours.SparseSelfAttention(ours.BigBirdSparsityConfig(4))
+        drawn(q, q, q)
+        for layer in [drawn, *(ours.SparseSelfAttention() for _ in range(12))]:
+            out = torch.compile(layer, fullgraph=True, backend="aot_eager")(q, q, q, rpe)
+            assert torch.equal(out, layer(q, q, q, rpe))
+            assert not out.requires_grad
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def small_bert():
     from transformers import BertConfig, BertForMaskedLM
 
@@ -151,6 +179,20 @@ def test_a_hugging_face_bert_gives_the_same_with_a_dense_config(cuda):
     torch.testing.assert_close(
         Utils.unpad_sequence_output(added, model(ids, mask).logits), expected
     )
+
+
+def test_a_decoder_is_refused_and_left_as_it_is():
+    model = small_bert()
+    model.config.is_decoder = True
+    with pytest.raises(ValueError, match="is a decoder"):
+        Utils.replace_model_self_attention_with_sparse_self_attention(model, 96)
+    assert model.config.max_position_embeddings == 32
+
+
+def test_berts_layout_covers_every_position():
+    sizes = {"hidden_size": 8, "num_attention_heads": 1, "max_position_embeddings": 3000}
+    module = ours.BertSparseSelfAttention(types.SimpleNamespace(**sizes))
+    assert module.sparse_self_attention.master_layout.shape == (1, 188, 188)
 
 
 def test_the_helpers_tile_positions_and_pad_every_input():
@@ -176,6 +218,8 @@ def random_arguments(name, draw):
     horizontal = {"horizontal_global_attention": draw.random() < 0.3}
     starts = sorted(draw.sample(range(14), 2))
     ends = draw.choice([None, [start + draw.randint(1, 3) for start in starts]])
+    if ends is None and draw.random() < 0.3:
+        starts[1] = -1
     ranges = {"global_block_indices": starts, "global_block_end_indices": ends}
     fixed = {
         "num_local_blocks": draw.choice([2, 4, 6]),

@@ -1,5 +1,7 @@
 """A block layout, and the number by which compiled graphs know it."""
 
+import ctypes
+import hashlib
 import itertools
 import weakref
 from typing import Any
@@ -10,6 +12,7 @@ from opforge import _native
 
 _numbers = itertools.count(1)
 _by_number: "weakref.WeakValueDictionary[int, Layout]" = weakref.WeakValueDictionary()
+_by_content: "weakref.WeakValueDictionary[tuple[Any, ...], Layout]" = weakref.WeakValueDictionary()
 
 
 class Layout:
@@ -39,6 +42,9 @@ class Layout:
     def __reduce__(self) -> tuple[Any, ...]:
         return Layout, (self._blocks, self._block_size)
 
+    def __deepcopy__(self, _memo: Any) -> "Layout":
+        return self
+
     def __repr__(self) -> str:
         return f"<opforge.Layout {list(self._shape)} of {self._block_size}, {self._kept} kept>"
 
@@ -48,6 +54,14 @@ class Layout:
         if side not in self._corners and side != self._shape[1]:
             self._corners[side] = Layout(self._blocks[:, :side, :side], self._block_size)
         return self._corners.get(side, self)
+
+
+def shared_layout(blocks: Any, block_size: int) -> Layout:
+    """Return one Layout for all equal ones, so that layers share schedules and compiled graphs."""
+    layout = Layout(blocks, block_size)
+    content = ctypes.string_at(layout._blocks.data_ptr(), layout._blocks.numel())
+    key = (layout._shape, block_size, hashlib.sha256(content).digest())
+    return _by_content.setdefault(key, layout)
 
 
 def layout_of(number: int) -> Layout:

@@ -32,7 +32,7 @@ class BertSparseSelfAttention(torch.nn.Module):
         positions = getattr(config, "max_position_embeddings", 0)
         block = sparsity_config.block
         self.sparse_self_attention = SparseSelfAttention(
-            sparsity_config, max_seq_length=max(2048, positions // block * block)
+            sparsity_config, max_seq_length=max(2048, -(-positions // block) * block)
         )
 
     def transpose_for_scores(self, x: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from opforge._attention import blocks, common
-from opforge._attention.layout import Layout
+from opforge._attention.layout import shared_layout
 
 __all__ = ["MatMul"]
 
@@ -26,7 +26,7 @@ class MatMul:
     ) -> None:
         if mode not in ("sdd", "dsd", "dds"):
             raise NotImplementedError(f"the mode is {mode!r}, and must be sdd, dsd or dds")
-        self._layout = Layout(layout, block)
+        self._layout = shared_layout(layout, block)
         self.layout = layout
         self.block = block
         self.mode = mode

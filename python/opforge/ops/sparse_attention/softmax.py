@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from opforge._attention import blocks, common
-from opforge._attention.layout import Layout
+from opforge._attention.layout import shared_layout
 
 __all__ = ["Softmax"]
 
@@ -21,7 +21,7 @@ class Softmax:
     """Over the kept blocks of each row of a [batch, kept blocks, block, block] tensor."""
 
     def __init__(self, layout: Tensor, block: int, bench: bool = False) -> None:
-        self._layout = Layout(layout, block)
+        self._layout = shared_layout(layout, block)
         self.layout = layout
         self.block = block
         self.bench = bench

@@ -21,6 +21,11 @@ def _encoder_of(model: Any) -> tuple[Any, int]:
     raise ValueError(f"a {type(model).__name__} has neither .bert nor .roberta")
 
 
+def _check_is_encoder(config: Any) -> None:
+    if getattr(config, "is_decoder", False):
+        raise ValueError("the model is a decoder, and BertSparseSelfAttention has no causal mask")
+
+
 class SparseAttentionUtils:
     """DeepSpeed's static helpers."""
 
@@ -54,6 +59,7 @@ class SparseAttentionUtils:
         model: Any, max_position: int, sparsity_config: SparsityConfig | None = None
     ) -> Any:
         encoder, reserved = _encoder_of(model)
+        _check_is_encoder(model.config)
         model.config.max_position_embeddings = max_position + reserved
         SparseAttentionUtils.replace_self_attention_layer_with_sparse_self_attention_layer(
             model.config, encoder.encoder.layer, sparsity_config
@@ -65,6 +71,7 @@ class SparseAttentionUtils:
         config: Any, layers: Iterable[Any], sparsity_config: SparsityConfig | None = None
     ) -> Iterable[Any]:
         """Swap each layer's ``attention.self``, and keep its three projections."""
+        _check_is_encoder(config)
         for layer in layers:
             dense = layer.attention.self
             sparse = BertSparseSelfAttention(config, sparsity_config)

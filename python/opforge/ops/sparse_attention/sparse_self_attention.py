@@ -6,18 +6,23 @@ import torch
 from torch import Tensor
 
 from opforge._attention import fused
-from opforge._attention.layout import Layout
+from opforge._attention.layout import Layout, shared_layout
 from opforge.ops.sparse_attention.softmax import _as_additive
 from opforge.ops.sparse_attention.sparsity_config import FixedSparsityConfig, SparsityConfig
 
 __all__ = ["SparseSelfAttention"]
 
 
+def _is_the_same_everywhere(config: SparsityConfig) -> bool:
+    is_ours = type(config).__module__ == SparsityConfig.__module__
+    return is_ours and not getattr(config, "num_random_blocks", 0)
+
+
 class SparseSelfAttention(torch.nn.Module):
     """The fused attention, on the top left part of a layout that is made for the longest input.
 
-    The layout is the buffer ``master_layout``. As a config may draw at random, every rank takes
-    rank 0's at its first call.
+    The layout is read from the buffer ``master_layout`` when the module is made or loaded. If the
+    config may draw at random, every rank takes rank 0's at its first call.
     """
 
     master_layout: Tensor
@@ -34,11 +39,16 @@ class SparseSelfAttention(torch.nn.Module):
         self.key_padding_mask_mode = key_padding_mask_mode
         self.attn_mask_mode = attn_mask_mode
         self.register_buffer("master_layout", self.sparsity_config.make_layout(max_seq_length))
-        self._is_shared = False
-        self._read_layout()
+        self._is_shared = _is_the_same_everywhere(self.sparsity_config)
+        self._layout = shared_layout(self.master_layout, self.sparsity_config.block)
+        # A CUDA graph may still read their schedules.
+        self._replaced: set[Layout] = set()
 
     def _read_layout(self) -> None:
-        self._layout = Layout(self.master_layout, self.sparsity_config.block)
+        layout = shared_layout(self.master_layout, self.sparsity_config.block)
+        if layout is not self._layout:
+            self._replaced.add(self._layout)
+            self._layout = layout
 
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         super()._load_from_state_dict(*arguments, **keywords)
@@ -55,7 +65,7 @@ class SparseSelfAttention(torch.nn.Module):
     def get_layout(self, L: int) -> Tensor:  # noqa: N803
         """Return the blocks that serve a sequence of this length."""
         side = -(-L // self.sparsity_config.block)
-        return self.master_layout[..., :side, :side].cpu()
+        return self._layout._blocks[:, :side, :side].long()
 
     def forward(
         self,
@@ -83,4 +93,6 @@ class SparseSelfAttention(torch.nn.Module):
             _as_additive("attn_mask", attn_mask, self.attn_mask_mode, query),
             rpe,
         )
-        return fused.attend((query, key, value), self._layout, terms, in_corner=True)
+        # As in DeepSpeed, they get no gradient, which would take a full matrix of scores.
+        by_key, mask, bias = (term if term is None else term.detach() for term in terms)
+        return fused.attend((query, key, value), self._layout, (by_key, mask, bias), in_corner=True)

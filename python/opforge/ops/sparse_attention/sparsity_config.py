@@ -65,8 +65,9 @@ def _checked_attention(attention: str, horizontal: bool = False) -> str:
     return attention
 
 
-def _ranges(starts: Sequence[int], ends: Sequence[int] | None) -> list[tuple[int, int]]:
-    ends = [start + 1 for start in starts] if ends is None else ends
+def _ranges(starts: Sequence[int], ends: Sequence[int] | None) -> list[tuple[int, int | None]]:
+    if ends is None:
+        return [(start, start + 1 or None) for start in starts]
     if len(starts) != len(ends) or any(s >= e for s, e in zip(starts, ends, strict=True)):
         raise ValueError(
             f"the global blocks start at {starts} and end at {ends}, which do not pair"
@@ -85,7 +86,9 @@ def _add_window(blocks: Tensor, start: int, size: int, attention: str) -> None:
     window |= torch.ones_like(window).tril(0 if attention == "unidirectional" else size)
 
 
-def _add_stripe(blocks: Tensor, start: int, end: int, attention: str, horizontal: bool) -> None:
+def _add_stripe(
+    blocks: Tensor, start: int, end: int | None, attention: str, horizontal: bool
+) -> None:
     blocks[start if attention == "unidirectional" else 0 :, start:end] = 1
     if horizontal:
         blocks[start:end] = 1
