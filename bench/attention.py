@@ -112,20 +112,29 @@ def kernel_times(call: Callable[[], Any]) -> dict[str, float]:
     }
 
 
-def measure(name: str, size: int) -> dict[str, Any]:
+def calls_of(name: str, size: int) -> list[Callable[[], Any]]:
     tensors = inputs_of(BATCH, HEADS, LENGTH, size)
     ours, make_peer = contenders(name)
     calls = passes(ours, tensors) + passes(make_peer(), tensors)
     torch.testing.assert_close(calls[1](), calls[3](), atol=0.1, rtol=0.05)
-    # Each is profiled straight after its own run, at the clock that its power draw allows.
-    turns = [
-        [(milliseconds(call), sum(kernel_times(call).values())) for call in calls] for _ in range(3)
-    ]
-    medians = [
-        [statistics.median(turn[call][clock] for turn in turns) for call in range(len(calls))]
-        for clock in range(2)
-    ]
-    return {"layout": name, "size": size, "ms": medians[0], "device_ms": medians[1]}
+    return calls
+
+
+def gpu_milliseconds(call: Callable[[], Any]) -> float:
+    """Straight after a run of its own, at the clock that its power draw allows."""
+    milliseconds(call)
+    return sum(kernel_times(call).values())
+
+
+def measure() -> list[dict[str, Any]]:
+    cases = [(name, size, calls_of(name, size)) for size in SIZES for name in LAYOUTS]
+    results: list[dict[str, Any]] = [{"layout": name, "size": size} for name, size, _ in cases]
+    # The profiler comes last, as it slows every later launch.
+    for key, clock in (("ms", milliseconds), ("device_ms", gpu_milliseconds)):
+        for result, (_, _, calls) in zip(results, cases, strict=True):
+            turns = [[clock(call) for call in calls] for _ in range(3)]
+            result[key] = [statistics.median(column) for column in zip(*turns, strict=True)]
+    return results
 
 
 def print_results(results: list[dict[str, Any]]) -> None:
@@ -224,7 +233,7 @@ def main() -> None:
     if arguments.first_call:
         first_call()
         return
-    results = [measure(name, size) for size in SIZES for name in LAYOUTS]
+    results = measure()
     print_results(results)
     if arguments.chart:
         draw(results, arguments.chart)

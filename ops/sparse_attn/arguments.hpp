@@ -152,21 +152,23 @@ constexpr Plan plan_for(Path path, Pass pass, int width, bool extras) {
   }
   // The longest step that the registers allow.
   const bool is_long =
-      pass == Pass::forward ? width <= 128 : width == 64 && !(extras && pass == Pass::keys);
+      pass == Pass::forward ? width <= 128 : width == 64 && (pass == Pass::queries || !extras);
   const int step = is_long ? 128 : 64;
   const int row_buffers = width == 256 ? 1 : 2;
   const int row_bytes = row_buffers * (pass == Pass::forward ? 1 : 2) * job_rows * token_bytes;
   const int fitting = (224 * 1024 - row_bytes) / (step * token_bytes);
   const int column_buffers = fitting < 8 ? fitting : 8;
-  const int statistics_bytes = pass == Pass::keys ? statistics_buffers(column_buffers) * step * 8
-                               : pass == Pass::queries ? row_buffers * job_rows * 4
-                                                       : 0;
+  const int statistics_bytes =
+      pass == Pass::keys ? statistics_buffers(column_buffers) * step * 8 : 0;
+  const int log_sum_bytes = pass == Pass::queries ? row_buffers * job_rows * 4 : 0;
+  constexpr int for_jobs_and_barriers = 1280;
   return {step,
           parts,
           384,
           row_buffers,
           column_buffers,
-          row_bytes + column_buffers * step * token_bytes + statistics_bytes + 1280,
+          row_bytes + column_buffers * step * token_bytes + statistics_bytes + log_sum_bytes +
+              for_jobs_and_barriers,
           pass == Pass::forward ? 1 : 2};
 }
 

@@ -99,6 +99,23 @@ __device__ void differentiate_queries(const Arguments& arguments, TheEngine& eng
   engine.store(task, 0, result);
 }
 
+/// One of the statistics, for each element of a chunk of the keys' pass.
+template <typename Chunk, typename TheEngine, typename Step>
+__device__ Chunk spread(const TheEngine& engine, const Step& step, int first,
+                        Statistics::Four (Statistics::*which)[4]) {
+  Chunk chunk;
+#pragma unroll
+  for (int at = 0; at < Chunk::size; at += 8) {
+    const Statistics::Four four =
+        (engine.statistics(step, (first + at) / 8).*which)[lane_index() % 4];
+#pragma unroll
+    for (int element = 0; element < 8; ++element) {
+      chunk[at + element] = four.of[element / 4 * 2 + element % 2];
+    }
+  }
+  return chunk;
+}
+
 /// Here a fragment's rows are keys, and its columns queries.
 template <typename T, int Width, bool Extras, typename TheEngine>
 __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine,
@@ -131,15 +148,10 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
 #pragma unroll
     for (int index = 0; index < chunks; ++index) {
       const int first = index * Chunk::size;
-      Chunk weights;
-      Chunk gradients;
-      Statistics::Four four;
+      auto weights = spread<Chunk>(engine, step, first, &Statistics::log_sums);
 #pragma unroll
       for (int at = 0; at < Chunk::size; ++at) {
-        if (at % 8 == 0) {
-          four = engine.statistics(step, (first + at) / 8).log_sums[lane_index() % 4];
-        }
-        weights[at] = power_of_two(scores[first + at] * scale - for_element(four, at));
+        weights[at] = power_of_two(scores[first + at] * scale - weights[at]);
       }
       if (index == 0) {
         {
@@ -150,12 +162,10 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
           masks.drop(of_weights, dropped);
         }
       }
+      auto gradients = spread<Chunk>(engine, step, first, &Statistics::deltas);
 #pragma unroll
       for (int at = 0; at < Chunk::size; ++at) {
-        if (at % 8 == 0) {
-          four = engine.statistics(step, (first + at) / 8).deltas[lane_index() % 4];
-        }
-        gradients[at] = weights[at] * (of_weights[first + at] - for_element(four, at));
+        gradients[at] = weights[at] * (of_weights[first + at] - gradients[at]);
       }
       narrow_gradients[index] = Weights(gradients);
       if (masks.has_dropout()) {

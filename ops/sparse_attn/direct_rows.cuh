@@ -44,7 +44,7 @@ class DirectRows {
  protected:
   __device__ explicit DirectRows(const Arguments& arguments) : arguments_(arguments) {}
 
-  const Arguments& arguments_;
+  [[nodiscard]] __device__ const Arguments& arguments() const { return arguments_; }
 
  private:
   __device__ float dot(const T* left, const T* right) const {
@@ -67,6 +67,8 @@ class DirectRows {
     }
     return lanes == 1 ? sum : device::row_sum(sum);
   }
+
+  const Arguments& arguments_;
 };
 
 }  // namespace opforge::attention

@@ -11,7 +11,7 @@ namespace opforge::attention {
 /// memory while they work on this one's. See engine.cuh.
 template <typename T, Pass ThePass, int Width>
 class MmaEngine : public DirectRows<T> {
-  using DirectRows<T>::arguments_;
+  using DirectRows<T>::arguments;
 
  public:
   static constexpr Plan plan = plan_for(Path::mma, ThePass, Width, false);
@@ -76,7 +76,7 @@ class MmaEngine : public DirectRows<T> {
   }
 
   [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
-    return statistics_at(arguments_, job_.task(), step, place);
+    return statistics_at(arguments(), job_.task(), step, place);
   }
 
  private:
@@ -108,11 +108,11 @@ class MmaEngine : public DirectRows<T> {
     RowPiece piece;
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
-      const T* row = task.row_of<T>(arguments_.rows[operand],
-                                    min(task.row(word % 2), arguments_.row_length - 1));
+      const T* row = task.row_of<T>(arguments().rows[operand],
+                                    min(task.row(word % 2), arguments().row_length - 1));
       const int first = depth + word / 2 * 8;
       piece.words[word] =
-          first < arguments_.head_size
+          first < arguments().head_size
               ? *reinterpret_cast<const unsigned*>(row + device::fragment_column(0) + first)
               : 0;
     }
@@ -123,18 +123,18 @@ class MmaEngine : public DirectRows<T> {
     if (steps_taken_ == job_.task().steps) {
       return;
     }
-    coming_ = {job_.entry(arguments_, steps_taken_, lane_index() % Step::strips)};
+    coming_ = {job_.entry(arguments(), steps_taken_, lane_index() % Step::strips)};
     constexpr int units = Width / 8;
     const int column = static_cast<int>(threadIdx.x) % units * 8;
 #pragma unroll
     for (int first = 0; first < step_size; first += plan.threads / units) {
       const int row = first + static_cast<int>(threadIdx.x) / units;
       const int token = coming_.strip(row / strip_size) * strip_size + row % strip_size;
-      const bool exists = token < arguments_.column_length && column < arguments_.head_size;
+      const bool exists = token < arguments().column_length && column < arguments().head_size;
 #pragma unroll
       for (int operand = 0; operand < 2; ++operand) {
         const T* source =
-            job_.task().template row_of<T>(arguments_.columns[operand], exists ? token : 0);
+            job_.task().template row_of<T>(arguments().columns[operand], exists ? token : 0);
         device::start_copy(tile(steps_taken_, operand).at(row, column),
                            source + (exists ? column : 0), exists);
       }

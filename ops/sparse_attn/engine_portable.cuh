@@ -8,7 +8,7 @@ namespace opforge::attention {
 /// the oldest GPUs have too little shared memory for one tile of the widest heads. See engine.cuh.
 template <typename T, Pass ThePass, int Width>
 class PortableEngine : public DirectRows<T> {
-  using DirectRows<T>::arguments_;
+  using DirectRows<T>::arguments;
 
  public:
   static constexpr Plan plan = plan_for(Path::portable, ThePass, Width, false);
@@ -24,7 +24,7 @@ class PortableEngine : public DirectRows<T> {
   }
 
   __device__ Step next_step() {
-    return {job_.entry(arguments_, steps_taken_++, lane_index() % Step::strips)};
+    return {job_.entry(arguments(), steps_taken_++, lane_index() % Step::strips)};
   }
   [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
     return step.attended_by(1U << warp_of_job()) != 0;
@@ -36,8 +36,8 @@ class PortableEngine : public DirectRows<T> {
     const T* columns[step_size / 4];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      rows[half] =
-          task.row_of<T>(arguments_.rows[operand], min(task.row(half), arguments_.row_length - 1));
+      rows[half] = task.row_of<T>(arguments().rows[operand],
+                                  min(task.row(half), arguments().row_length - 1));
     }
 #pragma unroll
     for (int own = 0; own < step_size / 4; ++own) {
@@ -45,7 +45,7 @@ class PortableEngine : public DirectRows<T> {
                                device::fragment_column(own % 4 / 2 * 4 + own % 2), operand);
     }
     scores = {};
-    for (int at = 0; at < arguments_.head_size; at += 4) {
+    for (int at = 0; at < arguments().head_size; at += 4) {
       const Elements<4> left[2] = {load<4>(rows[0] + at), load<4>(rows[1] + at)};
 #pragma unroll
       for (int element = 0; element < scores.size; ++element) {
@@ -76,7 +76,7 @@ class PortableEngine : public DirectRows<T> {
         for (int first = 0; first < Size; first += 8) {
           // What lies past the head's size is never stored, so any value will do for it.
           const Elements<2> values =
-              load<2>(column + min(offset + first, arguments_.head_size - 2));
+              load<2>(column + min(offset + first, arguments().head_size - 2));
           sum[first / 2] += upper * values[0];
           sum[first / 2 + 1] += upper * values[1];
           sum[first / 2 + 2] += lower * values[0];
@@ -87,7 +87,7 @@ class PortableEngine : public DirectRows<T> {
   }
 
   [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
-    return statistics_at(arguments_, job_.task(), step, place);
+    return statistics_at(arguments(), job_.task(), step, place);
   }
 
  private:
@@ -107,8 +107,8 @@ class PortableEngine : public DirectRows<T> {
   /// The last token stands in for those past it, whose weights are 0.
   [[nodiscard]] __device__ const T* column_of(int strip, int within, int operand) const {
     return job_.task().template row_of<T>(
-        arguments_.columns[operand],
-        min(strip * strip_size + within, arguments_.column_length - 1));
+        arguments().columns[operand],
+        min(strip * strip_size + within, arguments().column_length - 1));
   }
 
   JobReader<ThePass, step_size, plan.parts> job_;

@@ -141,11 +141,6 @@ __device__ inline int warp_of_job() {
   return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / 32), 0) % job_strips;
 }
 
-/// The one that goes with a fragment's element.
-__device__ inline float for_element(const Statistics::Four& four, int element) {
-  return four.of[element % 8 / 4 * 2 + element % 2];
-}
-
 /// Those of the strip at a place in a step, in device memory.
 template <int Step>
 __device__ const Statistics& statistics_at(const Arguments& arguments, const Task& task,

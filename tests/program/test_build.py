@@ -39,7 +39,11 @@ def test_attention_compiles(box, request, nvrtc, arch):
         for axis, value in [("type", dtype), ("width", "64"), ("kind", extras)]:
             narrow = re.sub(rf"axes\.{axis} = .*", f'axes.{axis} = {{ one = "{value}" }}', narrow)
         (op / "op.toml").write_text(narrow)
-        assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == 7
+        log = box.run("build", op, "-I", ROOT, "--arch", arch, OPFORGE_LOG="debug").stderr
+        spills = re.findall(r": compiled .* (\d+) spilled", log)
+        assert len(spills) == 7
+        if (arch, extras) == ("9.0", "false"):
+            assert set(spills) == {"0"}
     if FULL:
         assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 66
 

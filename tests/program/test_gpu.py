@@ -63,7 +63,8 @@ def test_the_code_of_older_gpus_is_right_as_ptx(gpu, sm, nvrtc12, target):
         pytest.skip(f"sm_{sm} cannot run compute_{target}")
     result = gpu.execute(
         BUILD / "tests/gpu_tests",
-        "--gtest_filter=-*Huge*",
+        # These depend on the GPU's free memory, and not on the target.
+        "--gtest_filter=-*Huge*:*Unloaded*",
         OPFORGE_NVRTC=nvrtc12,
         OPFORGE_TEST_TARGET=f"compute_{target}",
         OPFORGE_LOG="debug",
