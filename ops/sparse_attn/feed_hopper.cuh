@@ -56,8 +56,8 @@ struct HopperFeed {
   /// Entries come a step early, so that no warp waits to read them.
   Entry first_entries[plan.row_buffers][step_strips];
   Entry next_entries[plan.column_buffers][step_strips];
-  /// By warp.
-  Reader jobs[plan.row_buffers][job_strips];
+  /// By warp. Unaligned, their wide loads would take in a neighbour, which racecheck reports.
+  alignas(16) Reader jobs[plan.row_buffers][job_strips];
   RowHandshake rows[plan.row_buffers];
   Handshake columns[plan.column_buffers];
   device::Barrier wants_job;
