@@ -89,9 +89,13 @@ Ops open_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& 
          "-I, -D, --option and --kernel apply to ops given by path, and none is given");
   }
   Ops ops;
+  std::set<std::string> opened;
   for (const auto& name : names) {
-    if (!catalog.runs_on_host(name)) {
-      ops.push_back(open_op(resolver, catalog.open(name, options.source), options.kernels.empty()));
+    for (const auto& part : catalog.parts_of(name)) {
+      if (opened.insert(part).second) {
+        ops.push_back(
+            open_op(resolver, catalog.open(part, options.source), options.kernels.empty()));
+      }
     }
   }
   if (!options.kernels.empty()) {

@@ -39,8 +39,9 @@ std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
          name_or_path);
   }
   if (contains(name_or_path)) {
-    const IncludeSearch search{
-        .tree = SourceTree(files), .home = Path("ops") / name_or_path, .include_folders = {"."}};
+    const IncludeSearch search{.tree = SourceTree(files),
+                               .home = Path("ops") / parts_of(name_or_path).front(),
+                               .include_folders = {"."}};
     return std::make_shared<const OpSource>(search, /*builtin=*/true);
   }
   const SourceOptions checked = options.checked();
@@ -92,6 +93,19 @@ std::shared_ptr<const OpSource> open_text(const std::string& name, std::string_v
 
 bool Catalog::contains(std::string_view name) const {
   return std::ranges::count(ops, name, &BuiltinOp::name) > 0;
+}
+
+bool Catalog::needs_cublaslt(std::string_view name) const {
+  const auto op = std::ranges::find(ops, name, &BuiltinOp::name);
+  return op != ops.end() && op->needs_cublaslt;
+}
+
+Strings Catalog::parts_of(std::string_view name_or_path) const {
+  const auto op = std::ranges::find(ops, name_or_path, &BuiltinOp::name);
+  if (op == ops.end() || (op->parts.empty() && !op->on_host)) {
+    return {std::string(name_or_path)};
+  }
+  return {op->parts.begin(), op->parts.end()};
 }
 
 bool Catalog::runs_on_host(std::string_view name) const {

@@ -21,6 +21,10 @@ struct BuiltinOp {
   void (*self_check)(Session& session, int device);
   /// It is compiled with the library and needs no GPU. It has no op.toml and no variants.
   bool on_host = false;
+  /// The ops whose kernels it runs, unless those are just its own. If it is not the first of them,
+  /// it is another name for that one, and has no folder.
+  std::span<const std::string_view> parts{};
+  bool needs_cublaslt = false;
 };
 
 /// The built-in ops. The builder names none itself: it is handed this.
@@ -34,6 +38,9 @@ struct Catalog {
                                                      const SourceOptions& options = {}) const;
   [[nodiscard]] bool contains(std::string_view name) const;
   [[nodiscard]] bool runs_on_host(std::string_view name) const;
+  [[nodiscard]] bool needs_cublaslt(std::string_view name) const;
+  /// What must be built for it to run: for a path, that path; for an op on the host, nothing.
+  [[nodiscard]] Strings parts_of(std::string_view name_or_path) const;
 };
 
 /// Opens a string. `headers` has the text of each by the name that includes it.

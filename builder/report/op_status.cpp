@@ -1,6 +1,7 @@
 #include "builder/report/op_status.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "support/error.hpp"
@@ -38,6 +39,16 @@ Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
   };
   holdings.stale = !holdings.targets.empty() && std::ranges::none_of(holdings.targets, is_current);
   return holdings;
+}
+
+/// The first part that is not compatible gives the reason.
+template <typename Whole, typename Part>
+void add_part(Whole& whole, const Part& part) {
+  if (whole.compatible && !part.compatible) {
+    whole.reason = part.reason;
+  }
+  whole.installed = whole.installed && part.installed;
+  whole.compatible = whole.compatible && part.compatible;
 }
 
 }  // namespace
@@ -95,6 +106,27 @@ OpStatus sum_up(const Resolver& resolver, const OpSource& op, std::vector<OpOnTa
       status.notes.push_back(
           formatted("the bundle {} has {} for {}, which does not serve every GPU here.",
                     bundle.folder().native(), op.name(), join(target_names(held), " ")));
+    }
+  }
+  return status;
+}
+
+OpStatus combine(const BuiltinOp& op, const std::vector<OpStatus>& parts,
+                 const std::vector<Gpu>& gpus) {
+  OpStatus status = parts.empty() ? OpStatus{.installed = true, .compatible = true} : parts.front();
+  status.name = op.name;
+  for (const OpStatus& part : parts | std::views::drop(1)) {
+    add_part(status, part);
+    status.notes.insert(status.notes.end(), part.notes.begin(), part.notes.end());
+    for (std::size_t index = 0; index < status.targets.size(); ++index) {
+      add_part(status.targets[index], part.targets[index]);
+    }
+  }
+  for (std::size_t index = 0; op.needs_cublaslt && index < gpus.size(); ++index) {
+    if (!find_cublaslt(gpus[index])) {
+      const OpOnTarget lacking{.installed = true, .reason = cublaslt_problem(gpus[index])};
+      add_part(status, lacking);
+      add_part(status.targets[index], lacking);
     }
   }
   return status;

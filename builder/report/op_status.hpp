@@ -13,6 +13,10 @@ OpOnTarget check_op(Resolver& resolver, const OpSource& op, const Gpu& gpu, Comp
 OpStatus sum_up(const Resolver& resolver, const OpSource& op, std::vector<OpOnTarget> targets,
                 const std::string& no_gpu_reason);
 
+/// An op is as far as the least of its parts, and of the libraries that it needs for `gpus`.
+OpStatus combine(const BuiltinOp& op, const std::vector<OpStatus>& parts,
+                 const std::vector<Gpu>& gpus);
+
 Verification verify_op(Session& session, const BuiltinOp& op, const GpuList& gpus);
 
 }  // namespace opforge::internal

@@ -1,19 +1,33 @@
 #include "builder/report/quick_check.hpp"
 
+#include <algorithm>
+
+#include "builder/probe/cublaslt_search.hpp"
 #include "builder/report/op_status.hpp"
 
 namespace opforge::internal {
 
 std::optional<std::string> quick_check(const Session& session, const std::string& op) {
-  if (session.catalog().runs_on_host(op)) {
+  const Catalog& catalog = session.catalog();
+  std::vector<std::shared_ptr<const OpSource>> parts;
+  for (const auto& part : catalog.parts_of(op)) {
+    parts.push_back(catalog.open(part));
+  }
+  if (parts.empty()) {
     return std::nullopt;
   }
-  const auto source = session.catalog().open(op);
   if (auto problem = driver_problem()) {
     return problem;
   }
+  if (const Gpu any{.driver = installed_driver_version()};
+      catalog.needs_cublaslt(op) && !find_cublaslt(any)) {
+    return cublaslt_problem(any);
+  }
   std::string no_nvrtc = session.resolver().toolchains().search_problem();
-  if (no_nvrtc.empty() || sum_up(session.resolver(), *source, {}, "").installed) {
+  const auto is_installed = [&](const auto& part) {
+    return sum_up(session.resolver(), *part, {}, "").installed;
+  };
+  if (no_nvrtc.empty() || std::ranges::all_of(parts, is_installed)) {
     return std::nullopt;
   }
   return no_nvrtc;

@@ -76,9 +76,14 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
                     const ReportOptions& options, Report& report) {
   const Catalog& catalog = session.catalog();
   const auto builtins = catalog.ops.first(options.environment_only ? 0 : catalog.ops.size());
+  Strings names;
   std::vector<std::shared_ptr<const OpSource>> ops;
   for (const BuiltinOp& op : builtins) {
-    ops.push_back(op.on_host ? nullptr : catalog.open(std::string(op.name)));
+    if (const Strings parts = catalog.parts_of(op.name);
+        !parts.empty() && parts.front() == op.name) {
+      names.emplace_back(op.name);
+      ops.push_back(catalog.open(names.back()));
+    }
   }
   Resolver& resolver = session.resolver();
   std::vector results(ops.size(), std::vector<OpOnTarget>(subjects.size()));
@@ -88,22 +93,26 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
     const std::size_t column = index % subjects.size();
     if (row == ops.size()) {
       report.targets[column] = check_target(resolver, subjects[column], options.defines, compiler);
-    } else if (ops[row]) {
+    } else {
       results[row][column] = check_op(resolver, *ops[row], subjects[column].gpu, compiler);
     }
   };
   parallel_for<Compiler>((ops.size() + 1) * subjects.size(), report.host.usable_cpus, work);
 
-  for (std::size_t row = 0; row < ops.size(); ++row) {
+  std::vector<Gpu> gpus;
+  std::ranges::transform(subjects, std::back_inserter(gpus), &Subject::gpu);
+  for (const BuiltinOp& op : builtins) {
     const std::string no_gpu =
         formatted("{} needs a GPU, and {} To ask about a GPU that is not here, pass --arch.",
-                  builtins[row].name, report.gpus.problem);
-    report.ops.push_back(ops[row] ? sum_up(resolver, *ops[row], std::move(results[row]), no_gpu)
-                                  : OpStatus{.name = std::string(builtins[row].name),
-                                             .installed = true,
-                                             .compatible = true});
+                  op.name, report.gpus.problem);
+    std::vector<OpStatus> parts;
+    for (const auto& part : catalog.parts_of(op.name)) {
+      const auto row = std::ranges::find(names, part) - names.begin();
+      parts.push_back(sum_up(resolver, *ops[row], results[row], no_gpu));
+    }
+    report.ops.push_back(combine(op, parts, gpus));
     if (options.verify) {
-      report.ops.back().verification = verify_op(session, builtins[row], report.gpus);
+      report.ops.back().verification = verify_op(session, op, report.gpus);
     }
   }
 }
@@ -131,19 +140,6 @@ void find_compilers(Resolver& resolver, const std::vector<Subject>& subjects, Re
       report.warnings.push_back(missing_headers_message(report.nvrtc->abilities.version));
     }
   }
-}
-
-/// By name alone: the library is some 500 MB, too much to load for a report.
-std::optional<CublasLt> find_cublaslt(const std::optional<CudaVersion>& driver) {
-  for (const LibraryFile& library : LibrarySearch().find("libcublasLt")) {
-    if (library.major >= oldest_cuda.major && (!driver || library.major <= driver->major)) {
-      const std::string name = real_path(library.path).filename();
-      const auto version = name.find(".so.");
-      return CublasLt{library.path, version == std::string::npos ? std::to_string(library.major)
-                                                                 : name.substr(version + 4)};
-    }
-  }
-  return std::nullopt;
 }
 
 void add_setup_warnings(const Resolver& resolver, Report& report) {
@@ -190,7 +186,7 @@ Report make_report(Session& session, const ReportOptions& options) {
   const auto subjects = subjects_of(list, report.gpus);
   find_compilers(resolver, subjects, report);
   check_subjects(session, subjects, options, report);
-  report.cublaslt = find_cublaslt(report.gpus.driver);
+  report.cublaslt = find_cublaslt({.driver = report.gpus.driver});
   report.torch = find_torch();
   report.deepspeed = find_deepspeed();
   for (const Bundle& bundle : resolver.bundles()) {

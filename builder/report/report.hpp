@@ -6,6 +6,7 @@
 
 #include "builder/compile/cache_admin.hpp"
 #include "builder/compile/half_probe.hpp"
+#include "builder/probe/cublaslt_search.hpp"
 #include "builder/probe/host.hpp"
 #include "builder/probe/python_packages.hpp"
 #include "builder/runtime/session.hpp"
@@ -57,11 +58,6 @@ struct OpStatus {
 struct TargetStatus {
   Target target;
   HalfSupport half;
-};
-
-struct CublasLt {
-  Path path;
-  std::string version;
 };
 
 /// Everything that `opforge report` says.

@@ -30,6 +30,14 @@ std::optional<int> current_device() {
   return device;
 }
 
+int multiprocessors_of(int device) {
+  int count = 0;
+  driver().check(
+      driver().device_attribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
+      "describe the GPU");
+  return count;
+}
+
 void check_device(int device) {
   if (device < 0 || device >= device_count()) [[unlikely]] {
     fail(ErrorCode::invalid_argument, "there is no device {}: the visible GPUs are 0 to {}", device,

@@ -13,6 +13,8 @@ int device_count();
 /// The device of the thread's current context, if it has one.
 std::optional<int> current_device();
 
+int multiprocessors_of(int device);
+
 /// Throws unless `device` is the ordinal of a visible GPU.
 void check_device(int device);
 

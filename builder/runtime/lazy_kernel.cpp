@@ -2,11 +2,13 @@
 
 #include <cstring>
 #include <forward_list>
+#include <variant>
 
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/placement.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
+#include "support/parallel.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -21,6 +23,14 @@ Memo<std::pair<std::string, int>, SharedKernel>& resident_kernels() {
 }
 
 }  // namespace
+
+void LazyKernel::load_together(std::vector<LazyKernel*> kernels, int device) {
+  std::erase_if(kernels,
+                [&](const LazyKernel* kernel) { return kernel->by_device_[device] != nullptr; });
+  parallel_for<std::monostate>(
+      kernels.size(), kernels.size(),
+      [&](std::size_t index, std::monostate& /*state*/) { kernels[index]->load(device); });
+}
 
 void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {
   if (arguments.types == nullptr) {

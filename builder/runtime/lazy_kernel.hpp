@@ -30,6 +30,9 @@ class LazyKernel {
     return kernel != nullptr ? *kernel : load(device);
   }
 
+  /// Those that the device does not have yet are compiled side by side.
+  static void load_together(std::vector<LazyKernel*> kernels, int device);
+
   /// Launches on the device that `config` names or the arguments imply. With arguments that are
   /// checked already, `config` must name a valid one.
   void launch(const Launch& config, detail::Arguments arguments);
