@@ -20,7 +20,7 @@ std::size_t Attention::saved_floats(const AttentionShape& shape) {
 }
 
 std::size_t Attention::workspace_floats(const AttentionShape& shape) {
-  return 2 * saved_floats(shape);
+  return internal::AttentionLauncher::workspace_floats(shape);
 }
 
 void Attention::forward(const AttentionShape& shape, const AttentionTensors& tensors,

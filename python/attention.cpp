@@ -2,34 +2,17 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
-#include <bit>
-
 #include "opforge/detail/block_ops.hpp"
+#include "python/addresses.hpp"
 #include "python/batch.hpp"
-
-// The Python side has checked that the tensors suit each other, and hands over their addresses and
-// strides.
 
 namespace opforge::python {
 namespace {
 
-using Address = std::uintptr_t;
-/// An address, or 0 for no tensor, and four strides.
-using Strided = std::pair<Address, std::array<std::int64_t, 4>>;
 using Shape = std::array<std::int64_t, 5>;
-
-template <typename T>
-T* at(Address address) {
-  return std::bit_cast<T*>(address);
-}
 
 HeadTensor head_tensor(const Strided& tensor) {
   return {at<void>(tensor.first), tensor.second[0], tensor.second[1], tensor.second[2]};
-}
-
-ScoreTerm score_term(const Strided& tensor) {
-  return {at<void>(tensor.first), tensor.second[0], tensor.second[1], tensor.second[2],
-          tensor.second[3]};
 }
 
 AttentionShape shape_of(const Shape& sizes, int dtype) {

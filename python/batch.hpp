@@ -118,5 +118,6 @@ void bind_adam(nb::module_& module);
 void bind_lamb(nb::module_& module);
 void bind_adagrad(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_transformer(nb::module_& module);
 
 }  // namespace opforge::python

@@ -44,4 +44,5 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   opforge::python::bind_lamb(module);
   opforge::python::bind_adagrad(module);
   opforge::python::bind_attention(module);
+  opforge::python::bind_transformer(module);
 }

@@ -52,7 +52,7 @@ __device__ bool __any_sync(unsigned, bool);
 __device__ void __syncwarp(unsigned = ~0U);
 __device__ size_t __cvta_generic_to_shared(const void*);
 __device__ float __fdividef(float, float), __fmul_rn(float, float), __log2f(float);
-__device__ float __fmaf_rn(float, float, float);
+__device__ float __fmaf_rn(float, float, float), __frcp_rn(float), __expf(float), erff(float);
 
 __device__ bool isinf(float), isnan(float);
 __device__ float __saturatef(float), ceilf(float), cosf(float), exp10f(float), exp2f(float),

@@ -120,6 +120,7 @@ class OPFORGE_API Builder {
   friend class FusedAdam;
   friend class FusedLamb;
   friend class GradientClipper;
+  friend class TransformerLayer;
 
   std::shared_ptr<internal::Session> session_;
 };

@@ -7,3 +7,4 @@
 #include "opforge/fused_adam.hpp"
 #include "opforge/fused_lamb.hpp"
 #include "opforge/gradient_clipper.hpp"
+#include "opforge/transformer.hpp"

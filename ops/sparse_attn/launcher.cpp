@@ -28,19 +28,6 @@ attention::Matrix matrix_of(const HeadTensor& tensor) {
           tensor.token_stride};
 }
 
-int multiprocessors_of(int device) {
-  int count = 0;
-  driver().check(
-      driver().device_attribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
-      "describe the GPU");
-  return count;
-}
-
-bool has_extras(const Arguments& arguments) {
-  return arguments.key_bias != nullptr || arguments.addends[0].data != nullptr ||
-         arguments.seed != nullptr || arguments.score_gradients != nullptr;
-}
-
 /// The copy engine takes some strips of one panel at a time; see ops/device/shared_tile.cuh.
 attention::TensorMap tensor_map(const attention::Matrix& matrix, const AttentionShape& shape,
                                 int length, int box_strips) {
@@ -90,6 +77,7 @@ class AttentionLauncher::Call {
     common_.scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(shape.head_size)));
     common_.causal = options.causal;
     common_.key_bias = options.key_bias;
+    common_.score_gradients = gradients == nullptr ? nullptr : gradients->scores;
     std::size_t addends = 0;
     for (const auto& [data, batch, head, query, key] : {options.mask, options.bias}) {
       if (data != nullptr) {
@@ -111,6 +99,7 @@ class AttentionLauncher::Call {
     }
   }
 
+  [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] bool is_empty() const { return common_.planes == 0; }
   [[nodiscard]] std::size_t padded_queries() const {
     return std::size_t{1} * common_.planes * common_.padded_queries;
@@ -139,13 +128,11 @@ class AttentionLauncher::Call {
     return arguments;
   }
 
-  /// Compiles if need be.
-  [[nodiscard]] const LoadedKernel& kernel_for(Pass pass, const Arguments& arguments) const {
+  [[nodiscard]] LazyKernel* kernel_for(Pass pass) const {
     const std::size_t kind =
         static_cast<std::size_t>(pass) * all_dtypes.size() + static_cast<std::size_t>(shape_.dtype);
-    return launcher_
-        .passes_[(kind * widths.size() + width_index_) * 2 + (has_extras(arguments) ? 1 : 0)]
-        ->on(device_);
+    return launcher_.passes_[(kind * widths.size() + width_index_) * 2 + (has_extras(pass) ? 1 : 0)]
+        .get();
   }
 
   /// Only Hopper's kernels count the jobs that they take.
@@ -162,7 +149,7 @@ class AttentionLauncher::Call {
 
   void launch(Pass pass, const LoadedKernel& kernel, Arguments& arguments) const {
     const attention::Path path = path_of(kernel);
-    const attention::Plan plan = plan_for(path, pass, widths[width_index_], has_extras(arguments));
+    const attention::Plan plan = plan_for(path, pass, widths[width_index_], has_extras(pass));
     std::int64_t blocks = std::int64_t{arguments.planes} * arguments.job_count * plan.parts;
     if (blocks == 0) {
       return;
@@ -179,6 +166,11 @@ class AttentionLauncher::Call {
   }
 
  private:
+  [[nodiscard]] bool has_extras(Pass pass) const {
+    return common_.key_bias != nullptr || common_.addends[0].data != nullptr ||
+           common_.seed != nullptr || (pass == Pass::queries && common_.score_gradients != nullptr);
+  }
+
   [[nodiscard]] attention::Path path_of(const LoadedKernel& kernel) const {
     const Features features = kernel.artifact().target.features();
     if (shape_.dtype == DType::fp32 || !features.contains(Feature::cp_async)) {
@@ -231,6 +223,19 @@ std::size_t AttentionLauncher::saved_floats(const AttentionShape& shape) {
   return shape.batch * shape.heads * padded(shape.queries) + counter_words;
 }
 
+void AttentionLauncher::prepare(const AttentionShape& shape, const AttentionTensors& tensors,
+                                const AttentionGradients* gradients,
+                                const AttentionOptions& options,
+                                std::vector<LazyKernel*> others) const {
+  const Call call(*this, shape, tensors, gradients, options);
+  if (gradients == nullptr) {
+    others.push_back(call.kernel_for(Pass::forward));
+  } else {
+    others.insert(others.end(), {call.kernel_for(Pass::queries), call.kernel_for(Pass::keys)});
+  }
+  LazyKernel::load_together(std::move(others), call.device());
+}
+
 void AttentionLauncher::forward(const AttentionShape& shape, const AttentionTensors& tensors,
                                 const AttentionOptions& options) const {
   const Call call(*this, shape, tensors, nullptr, options);
@@ -243,7 +248,7 @@ void AttentionLauncher::forward(const AttentionShape& shape, const AttentionTens
   arguments.columns[1] = matrix_of(tensors.v);
   arguments.results[0] = matrix_of(tensors.out);
   arguments.jobs_taken = reinterpret_cast<unsigned*>(tensors.saved + call.padded_queries());
-  const LoadedKernel& kernel = call.kernel_for(Pass::forward, arguments);
+  const LoadedKernel& kernel = call.kernel_for(Pass::forward)->on(call.device());
   call.clear_counters({&kernel}, arguments.jobs_taken);
   call.launch(Pass::forward, kernel, arguments);
 }
@@ -268,14 +273,15 @@ void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTen
   by_queries.statistics = by_keys.statistics = statistics;
   by_queries.output = matrix_of(tensors.out);
   by_queries.results[0] = matrix_of(gradients.q);
-  by_queries.score_gradients = gradients.scores;
   by_queries.jobs_taken = counters;
   by_keys.results[0] = matrix_of(gradients.k);
   by_keys.results[1] = matrix_of(gradients.v);
   by_keys.jobs_taken = counters + 1;
 
-  const LoadedKernel& of_queries = call.kernel_for(Pass::queries, by_queries);
-  const LoadedKernel& of_keys = call.kernel_for(Pass::keys, by_keys);
+  LazyKernel::load_together({call.kernel_for(Pass::queries), call.kernel_for(Pass::keys)},
+                            call.device());
+  const LoadedKernel& of_queries = call.kernel_for(Pass::queries)->on(call.device());
+  const LoadedKernel& of_keys = call.kernel_for(Pass::keys)->on(call.device());
   call.clear_counters({&of_queries, &of_keys}, counters);
   call.launch(Pass::queries, of_queries, by_queries);
   call.launch(Pass::keys, of_keys, by_keys);

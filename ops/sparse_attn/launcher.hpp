@@ -13,7 +13,15 @@ class AttentionLauncher {
   explicit AttentionLauncher(Module& module);
 
   static std::size_t saved_floats(const AttentionShape& shape);
+  static std::size_t workspace_floats(const AttentionShape& shape) {
+    return 2 * saved_floats(shape);
+  }
 
+  /// For an op that runs one pass among its own kernels: checks the arguments, and loads the pass's
+  /// kernels together with the `others`. It queues nothing.
+  void prepare(const AttentionShape& shape, const AttentionTensors& tensors,
+               const AttentionGradients* gradients, const AttentionOptions& options,
+               std::vector<LazyKernel*> others) const;
   void forward(const AttentionShape& shape, const AttentionTensors& tensors,
                const AttentionOptions& options) const;
   void backward(const AttentionShape& shape, const AttentionTensors& tensors,

@@ -183,3 +183,47 @@ class Attention:
         scale: float,
         /,
     ) -> None: ...
+
+class LayerShape:
+    def __init__(self, sizes: Sequence[int], dtype: int, /, *switches: bool) -> None: ...
+    def saved_bytes(self) -> int: ...
+    def forward_workspace_bytes(self) -> int: ...
+    def backward_workspace_bytes(self, may_overwrite_saved: bool, /) -> int: ...
+
+class LayerOptions:
+    def __init__(
+        self,
+        device: int,
+        key_bias: int,
+        mask: _Strided,
+        seed: int,
+        layout: Layout | None,
+        causal: bool,
+        exact_gelu: bool,
+        /,
+        *rates: float,
+    ) -> None: ...
+
+class TransformerLayer:
+    def forward(
+        self,
+        shape: LayerShape,
+        options: LayerOptions,
+        inputs: Sequence[int],
+        saved: int,
+        workspace: int,
+        output: int,
+        /,
+    ) -> None: ...
+    def backward(
+        self,
+        shape: LayerShape,
+        options: LayerOptions,
+        inputs: Sequence[int],
+        saved: int,
+        workspace: int,
+        of_output: int,
+        gradients: Sequence[int],
+        may_overwrite_saved: bool,
+        /,
+    ) -> None: ...

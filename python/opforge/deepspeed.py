@@ -94,6 +94,16 @@ def _supply_sparse_attention(package: _types.ModuleType) -> None:
         vars(package).update({name: getattr(ours, name) for name in ours.__all__})
 
 
+def _supply_transformer(module: _types.ModuleType) -> None:
+    """This op is its two classes too. DeepSpeed hands them on from package to package."""
+    ours = _importlib.import_module("opforge.ops.transformer")
+    holders = ("deepspeed", "deepspeed.ops", "deepspeed.ops.transformer", module.__name__)
+    for name in ("DeepSpeedTransformerConfig", "DeepSpeedTransformerLayer"):
+        for holder in filter(None, map(_sys.modules.get, holders)):
+            if name in vars(holder):
+                vars(holder)[name] = getattr(ours, name)
+
+
 def _spare_shared_memory_op(module: _types.ModuleType) -> None:
     """Without a GPU, init_distributed builds this op, though it works without it."""
     builder = getattr(module, "ShareMemCommBuilder", None)
@@ -123,5 +133,6 @@ def patch() -> None:
     hooks |= {f"{package}.comm": _spare_shared_memory_op for package in _PACKAGES}
     hooks["deepspeed.ops.adagrad.cpu_adagrad"] = _supply_adagrad
     hooks["deepspeed.ops.sparse_attention"] = _supply_sparse_attention
+    hooks["deepspeed.ops.transformer.transformer"] = _supply_transformer
     hooks["deepspeed.launcher.runner"] = _forward_variables
     _import_hook.when_imported(hooks)

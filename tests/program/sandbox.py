@@ -14,6 +14,7 @@ USE_OP = BUILD / "tests/use_op"
 SOURCES = ROOT / "tests/data/sources"
 PATIENCE = 240
 
+SLOW_OPS = ["DS_BUILD_SPARSE_ATTN", "DS_BUILD_STOCHASTIC_TRANSFORMER", "DS_BUILD_TRANSFORMER"]
 ADAM_VARIANTS = 10
 KERNEL = "__global__ void pair(float* a, float* b) { *a = *b; }\n"
 # It takes NVRTC seconds, which leaves a test time to act in mid-compile.
@@ -71,8 +72,8 @@ class Sandbox:
             "CUDA_VISIBLE_DEVICES": "",
             "OPFORGE_CACHE_DIR": self.cache,
             "OPFORGE_NVRTC": nvrtc,
-            # It takes half a minute a target, so `build --all` has it only where a test asks.
-            "DS_BUILD_SPARSE_ATTN": "0",
+            # Attention takes half a minute a target, so `--all` has it only where a test asks.
+            **dict.fromkeys(SLOW_OPS, "0"),
         }
 
     def start(self, *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **env):

@@ -48,6 +48,25 @@ def test_attention_compiles(box, request, nvrtc, arch):
         assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 66
 
 
+@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
+def test_the_layer_compiles(box, request, nvrtc, arch):
+    """Short of a full run: fp16, with loads ahead and without."""
+    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
+    op = shutil.copytree(ROOT / "ops/transformer", box.folder / "transformer")
+    if not FULL:
+        narrow = re.sub(r", bf16 = .* }", " }", (op / "op.toml").read_text())
+        (op / "op.toml").write_text(narrow.replace("[1, 2, 4]", "[1, 4]"))
+    assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (30 if FULL else 8)
+
+
+def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
+    command = ("build", "stochastic_transformer", "transformer", "--arch", "9.0", "--output", "out")
+    assert box.json(*command)["compiled"] == 30 + 66
+    ops = box.json("report", "--arch", "9.0", OPFORGE_PREBUILT="out", OPFORGE_NVRTC="none")["ops"]
+    installed = {op["name"] for op in ops if op["installed"] and not op["name"].startswith("cpu")}
+    assert installed == {"sparse_attn", "stochastic_transformer", "transformer"}
+
+
 def test_a_second_build_compiles_nothing(box):
     command = ("build", "fused_adam", "--arch", "8.0+PTX")
     first, second = box.json(*command), box.json(*command)

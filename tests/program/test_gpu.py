@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from sandbox import BUILD, ROOT, USE_OP
+from sandbox import BUILD, ROOT, SLOW_OPS, USE_OP
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def test_nvrtc_12_0_gives_right_code_for_this_gpu(gpu, nvrtc12):
 def test_a_bundle_runs_with_no_nvrtc(gpu, sm, arch):
     if sm < 80:
         pytest.skip("the bundle is for 8.0 and later")
-    gpu.run("build", "--all", "--arch", arch, "--output", "bundle", DS_BUILD_SPARSE_ATTN=None)
+    gpu.run("build", "--all", "--arch", arch, "--output", "bundle", **dict.fromkeys(SLOW_OPS))
     ops = assert_every_op_verifies(
         gpu, OPFORGE_PREBUILT="bundle", OPFORGE_NVRTC="none", OPFORGE_CACHE_DIR="empty"
     )

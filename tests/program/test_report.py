@@ -181,6 +181,20 @@ def test_nvrtcs_are_found_everywhere_in_order(bare, nvrtc12):
     assert report["cublaslt"]["version"] == "12.4.5.8"
 
 
+def test_the_layer_needs_a_cublaslt_that_suits_the_gpu(bare, nvrtc12):
+    def layer_on(arch):
+        report = bare.json("report", "--arch", arch, OPFORGE_NVRTC=nvrtc12, CUDA_HOME="toolkit")
+        return next(op for op in report["ops"] if op["name"] == "transformer")
+
+    lacking = layer_on("8.0")
+    assert not lacking["compatible"]
+    assert "pip install 'nvidia-cublas==13.*'" in lacking["reason"]
+    (bare.folder / "toolkit/lib64").mkdir(parents=True)
+    (bare.folder / "toolkit/lib64/libcublasLt.so.13").touch()
+    assert layer_on("8.0")["compatible"]
+    assert "pip install nvidia-cublas-cu12" in layer_on("6.1")["reason"]
+
+
 @pytest.mark.parametrize(("driver", "version"), [(13000, "13.0"), (12040, "12.0")])
 def test_of_several_nvrtcs_one_that_suits_the_driver_is_chosen(
     bare, nvrtc12, nvrtc13, driver, version

@@ -201,6 +201,11 @@ def _term(name: str, term: Tensor | None, q: Tensor, keys: int) -> Tensor | None
     return term.to(q.dtype)
 
 
+def draw_seed(like: Tensor) -> Tensor:
+    """On the device, so that a CUDA graph draws anew at each replay."""
+    return torch.randint(2**62, (1,), device=like.device)
+
+
 def attend(
     tensors: tuple[Tensor, Tensor, Tensor],
     layout: Layout | None,
@@ -226,7 +231,7 @@ def attend(
         None if key_padding_mask is None else _key_bias(key_padding_mask, q, keys),
         _term("mask", mask, q, keys),
         _term("bias", bias, q, keys),
-        torch.randint(2**62, (1,), device=q.device) if dropout > 0 else None,
+        draw_seed(q) if dropout > 0 else None,
         _DENSE if layout is None else layout._number,
         in_corner,
         None if scale is None else float(scale),

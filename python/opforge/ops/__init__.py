@@ -4,9 +4,9 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from opforge.ops import adagrad, adam, lamb, op_builder, sparse_attention
+    from opforge.ops import adagrad, adam, lamb, op_builder, sparse_attention, transformer
 
-__all__ = ["adagrad", "adam", "lamb", "op_builder", "sparse_attention"]
+__all__ = ["adagrad", "adam", "lamb", "op_builder", "sparse_attention", "transformer"]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -14,6 +14,8 @@ __all__ = [
     "FusedLambBuilder",
     "OpBuilder",
     "SparseAttnBuilder",
+    "StochasticTransformerBuilder",
+    "TransformerBuilder",
 ]
 
 
@@ -76,6 +78,18 @@ class SparseAttnBuilder(OpBuilder):
     NAME = "sparse_attn"
     BUILD_VAR = "DS_BUILD_SPARSE_ATTN"
     _PACKAGE = "sparse_attention"
+
+
+class StochasticTransformerBuilder(OpBuilder):
+    NAME = "stochastic_transformer"
+    BUILD_VAR = "DS_BUILD_STOCHASTIC_TRANSFORMER"
+    _PACKAGE = "transformer"
+
+
+class TransformerBuilder(OpBuilder):
+    NAME = "transformer"
+    BUILD_VAR = "DS_BUILD_TRANSFORMER"
+    _PACKAGE = "transformer"
 
 
 _BUILDERS: dict[str, type[OpBuilder]] = {

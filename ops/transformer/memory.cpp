@@ -1,0 +1,101 @@
+#include "ops/transformer/memory.hpp"
+
+#include <algorithm>
+
+#include "ops/host/dtypes.hpp"
+#include "ops/host/gemm.hpp"
+#include "ops/sparse_attn/launcher.hpp"
+#include "ops/transformer/validation.hpp"
+
+namespace opforge::internal {
+namespace {
+
+/// Hands out one piece after another. Each of the layer's is a multiple of 16 bytes.
+class Pieces {
+ public:
+  Pieces(const LayerShape& shape, void* start)
+      : shape_(shape), start_(static_cast<std::byte*>(start)) {}
+
+  template <typename T>
+  T* take(std::size_t count) {
+    std::byte* piece = start_ == nullptr ? nullptr : start_ + bytes_;
+    bytes_ += count * sizeof(T);
+    return reinterpret_cast<T*>(piece);
+  }
+  std::byte* matrix(std::int64_t width) {
+    return take<std::byte>(shape_.batch * shape_.length * width * info_of(shape_.dtype).size);
+  }
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+ private:
+  const LayerShape& shape_;
+  std::byte* start_;
+  std::size_t bytes_ = 0;
+};
+
+/// For a memory that has its workspace.
+void add_saved(LayerMemory& memory, const LayerShape& shape, void* start) {
+  Pieces saved(shape, start);
+  const auto norm_output = [&] {
+    return shape.recompute_norms ? memory.narrow : saved.matrix(shape.hidden);
+  };
+  memory.qkv = saved.matrix(3 * shape.hidden);
+  memory.context = saved.matrix(shape.hidden);
+  memory.first_sum = saved.matrix(shape.hidden);
+  if (shape.pre_layer_norm) {
+    memory.before_attention = norm_output();
+  } else {
+    memory.second_sum = saved.matrix(shape.hidden);
+  }
+  memory.before_feed_forward = norm_output();
+  memory.before_gelu = saved.matrix(shape.intermediate);
+  memory.after_gelu = shape.recompute_gelu ? memory.wide : saved.matrix(shape.intermediate);
+  memory.middle_moments = saved.take<transformer::Moments>(shape.batch * shape.length);
+  memory.outer_moments = saved.take<transformer::Moments>(shape.batch * shape.length);
+  memory.attention_saved =
+      saved.take<float>(AttentionLauncher::saved_floats(attention_shape(shape)));
+  memory.saved_bytes = saved.bytes();
+}
+
+}  // namespace
+
+AttentionShape attention_shape(const LayerShape& shape) {
+  return {shape.batch, shape.heads, shape.length, shape.length, shape.hidden / shape.heads,
+          shape.dtype};
+}
+
+LayerMemory LayerMemory::for_forward(const LayerShape& shape, const LayerTensors& tensors) {
+  check_shape(shape);
+  LayerMemory memory;
+  Pieces workspace(shape, tensors.workspace);
+  memory.gemm_workspace = workspace.take<std::byte>(Gemm::workspace_bytes);
+  memory.narrow = workspace.matrix(shape.recompute_norms ? shape.hidden : 0);
+  memory.wide = workspace.matrix(shape.recompute_gelu ? shape.intermediate : 0);
+  memory.workspace_bytes = workspace.bytes();
+  add_saved(memory, shape, tensors.saved);
+  return memory;
+}
+
+LayerMemory LayerMemory::for_backward(const LayerShape& shape, const LayerTensors& tensors,
+                                      bool may_overwrite_saved) {
+  check_shape(shape);
+  const std::int64_t widest = std::max(shape.intermediate, 4 * shape.hidden);
+  // GELU's output is needed for the first product alone.
+  const bool overwrites =
+      may_overwrite_saved && !shape.recompute_gelu && shape.intermediate == widest;
+  LayerMemory memory;
+  Pieces workspace(shape, tensors.workspace);
+  memory.gemm_workspace = workspace.take<std::byte>(Gemm::workspace_bytes);
+  memory.narrow = workspace.matrix(shape.hidden);
+  memory.wide = workspace.matrix(overwrites ? 0 : widest);
+  memory.attention_workspace =
+      workspace.take<float>(AttentionLauncher::workspace_floats(attention_shape(shape)));
+  memory.partials = workspace.take<float>(std::min(most_partials, shape.batch * shape.length) *
+                                          (9 * shape.hidden + shape.intermediate));
+  memory.workspace_bytes = workspace.bytes();
+  add_saved(memory, shape, tensors.saved);
+  memory.wide = overwrites ? memory.after_gelu : memory.wide;
+  return memory;
+}
+
+}  // namespace opforge::internal

@@ -1,0 +1,135 @@
+#pragma once
+
+#include "ops/device/reduce.cuh"
+#include "ops/transformer/vector.cuh"
+
+namespace opforge::transformer {
+
+/// GELU is x times the share of a distribution that lies below x.
+struct Distribution {
+  float below;
+  float density;
+};
+
+template <bool Exact>
+__device__ Distribution distribution_at(float x) {
+  if constexpr (Exact) {
+    return {0.5F + 0.5F * erff(x * 0.70710678F), 0.39894228F * __expf(-0.5F * x * x)};
+  } else {
+    // (1 + tanh(u)) / 2 is the logistic function of 2u, and u = sqrt(2 / pi) (x + 0.044715 x^3).
+    constexpr float linear = 2 * 0.79788456F;
+    constexpr float cubic = linear * 0.044715F;
+    const float below = __fdividef(1, 1 + __expf(-x * (linear + cubic * x * x)));
+    return {below, below * (1 - below) * (linear + 3 * cubic * x * x)};
+  }
+}
+
+__device__ inline Floats gelu_of(const Floats& x, bool exact) {
+  return exact ? each([&](int at) { return x[at] * distribution_at<true>(x[at]).below; })
+               : each([&](int at) { return x[at] * distribution_at<false>(x[at]).below; });
+}
+
+template <bool Exact>
+__device__ Floats through_gelu(const Floats& gradient, const Floats& x) {
+  return each([&](int at) {
+    const Distribution there = distribution_at<Exact>(x[at]);
+    return gradient[at] * (there.below + x[at] * there.density);
+  });
+}
+
+template <typename T>
+__global__ void __launch_bounds__(gelu_threads) gelu(const PointwiseArguments arguments) {
+  const long long count = arguments.rows * (arguments.width / vector_size);
+  const long long first = 1LL * blockIdx.x * gelu_threads * gelu_vectors + threadIdx.x;
+  Vector<T> inputs[gelu_vectors];
+#pragma unroll
+  for (int turn = 0; turn < gelu_vectors; ++turn) {
+    const long long index = first + turn * gelu_threads;
+    inputs[turn] = Vector<T>::load(arguments.input, index, index < count);
+  }
+#pragma unroll
+  for (int turn = 0; turn < gelu_vectors; ++turn) {
+    if (const long long index = first + turn * gelu_threads; index < count) {
+      Vector<T>::rounded(gelu_of(inputs[turn].widened(), arguments.exact_gelu))
+          .store(arguments.output, index);
+    }
+  }
+}
+
+/// output = `change(gradient, input, index)`, which is also summed over the rows.
+template <typename T, bool HasInput, typename Change>
+__device__ void change_and_sum(const PointwiseArguments& arguments, const Change& change) {
+  constexpr int together = 8 / sizeof(T);
+  const int vectors = arguments.width / vector_size;
+  const auto column = static_cast<int>(blockIdx.x * device::warp_threads + threadIdx.x);
+  const long long end = column < vectors ? arguments.rows * vectors : 0;
+  const long long stride = 1LL * gridDim.y * column_warps * vectors;
+  Floats sums{};
+  for (long long first = 1LL * (blockIdx.y * column_warps + threadIdx.y) * vectors + column;
+       first < end; first += together * stride) {
+    Vector<T> gradients[together];
+    Vector<T> inputs[together];
+#pragma unroll
+    for (int turn = 0; turn < together; ++turn) {
+      const long long index = first + turn * stride;
+      gradients[turn] = Vector<T>::load(arguments.gradient, index, index < end);
+      inputs[turn] = Vector<T>::load(arguments.input, index, HasInput && index < end);
+    }
+#pragma unroll
+    for (int turn = 0; turn < together; ++turn) {
+      const long long index = first + turn * stride;
+      const Floats changed = change(gradients[turn].widened(), inputs[turn].widened(), index);
+      add_to(sums, changed);
+      if (arguments.output != nullptr && index < end) {
+        Vector<T>::rounded(changed).store(arguments.output, index);
+      }
+    }
+  }
+  const auto first = static_cast<int>(blockIdx.x) * device::warp_threads * vector_size;
+  write_partials<column_warps * device::warp_threads>(
+      sums, arguments.partials + 1LL * blockIdx.y * arguments.width + first,
+      arguments.width - first);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(column_warps* device::warp_threads, column_blocks_together)
+    gelu_backward(const PointwiseArguments arguments) {
+  change_and_sum<T, true>(arguments, [&](const Floats& gradient, const Floats& x, long long) {
+    return arguments.exact_gelu ? through_gelu<true>(gradient, x)
+                                : through_gelu<false>(gradient, x);
+  });
+}
+
+template <typename T>
+__global__ void __launch_bounds__(column_warps* device::warp_threads, column_blocks_together)
+    dropout_backward(const PointwiseArguments arguments) {
+  const Dropper drop(arguments.dropout);
+  change_and_sum<T, false>(arguments, [&](const Floats& gradient, const Floats&, long long index) {
+    return drop(gradient, index);
+  });
+}
+
+template <typename T>
+__global__ void __launch_bounds__(column_warps* device::warp_threads)
+    finish_sums(const FinishArguments arguments) {
+  __shared__ float by_warp[column_warps][device::warp_threads];
+  const PartialSums& sums = arguments.sums[blockIdx.y];
+  const auto column = static_cast<int>(blockIdx.x * device::warp_threads + threadIdx.x);
+  float sum = 0;
+#pragma unroll 8
+  for (auto row = static_cast<int>(threadIdx.y); row < (column < sums.width ? sums.count : 0);
+       row += column_warps) {
+    sum += sums.partials[1LL * row * sums.width + column];
+  }
+  by_warp[threadIdx.y][threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.y == 0 && column < sums.width) {
+#pragma unroll
+    for (int warp = 1; warp < column_warps; ++warp) {
+      sum += by_warp[warp][threadIdx.x];
+    }
+    static_cast<T*>(sums.result)[column] = device::from_float<T>(sum);
+  }
+}
+
+}  // namespace opforge::transformer

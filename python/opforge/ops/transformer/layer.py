@@ -1,0 +1,242 @@
+"""The fused encoder layer."""
+
+import functools
+import math
+import random
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from opforge import _native
+from opforge._attention import common, fused
+from opforge._attention.layout import Layout, shared_layout
+from opforge.ops.transformer._function import run_layer
+from opforge.ops.transformer.config import DeepSpeedTransformerConfig
+
+__all__ = ["DeepSpeedTransformerLayer"]
+
+# In the order in which DeepSpeed's initial weights and biases follow those of Q, K and V.
+_ADOPTED = (
+    ("attn_ow", "attn_ob"),
+    ("attn_nw", "attn_nb"),
+    ("inter_w", "inter_b"),
+    ("output_w", "output_b"),
+    ("norm_w", "norm_b"),
+)
+_NAMES = ("attn_qkvw", "attn_qkvb", *(name for pair in _ADOPTED for name in pair))
+_LABELS = (
+    "V_W",
+    "V_B",
+    "O_W",
+    "O_B",
+    "N2_W",
+    "N2_B",
+    "int_W",
+    "int_B",
+    "out_W",
+    "out_B",
+    "norm_W",
+    "norm_B",
+)
+
+
+def _shapes(hidden: int, intermediate: int) -> dict[str, tuple[int, ...]]:
+    return dict.fromkeys(_NAMES, (hidden,)) | {
+        "attn_qkvw": (3 * hidden, hidden),
+        "attn_qkvb": (3 * hidden,),
+        "attn_ow": (hidden, hidden),
+        "inter_w": (intermediate, hidden),
+        "inter_b": (intermediate,),
+        "output_w": (hidden, intermediate),
+    }
+
+
+def _check_config(config: DeepSpeedTransformerConfig, intermediate: int) -> None:
+    sizes = {
+        "hidden_size": config.hidden_size,
+        "heads": config.heads,
+        "intermediate_size": intermediate,
+    }
+    for name, size in sizes.items():
+        if not isinstance(size, int) or not 0 < size < 2**31:
+            raise ValueError(f"{name} is {size!r}, and must be a positive whole number")
+    _native.LayerShape((1, 1, *sizes.values()), 0, True, False, False).saved_bytes()
+    for name in ("attn_dropout_ratio", "hidden_dropout_ratio"):
+        ratio = getattr(config, name)
+        if ratio != -1 and not 0 <= ratio < 1:
+            raise ValueError(f"{name} is {ratio}, and must be at least 0 and below 1")
+
+
+def _layout_of(config: DeepSpeedTransformerConfig) -> Layout | None:
+    """Random blocks are drawn from the config's seed, so every rank and every run has the same."""
+    sparsity = config.sparsity_config
+    if sparsity is None:
+        return None
+    state = random.getstate()
+    try:
+        random.seed(config.seed)
+        blocks = sparsity.make_layout(-(-config.max_seq_length // sparsity.block) * sparsity.block)
+    finally:
+        random.setstate(state)
+    if len(blocks) not in (1, config.heads):
+        raise ValueError(f"sparsity_config has {len(blocks)} heads, and the layer {config.heads}")
+    return shared_layout(blocks, sparsity.block)
+
+
+def _collect(grads: list[Any], label: str, gradient: Tensor) -> None:
+    grads.append([gradient.chunk(3)[2] if label.startswith("V_") else gradient, label])
+
+
+class DeepSpeedTransformerLayer(torch.nn.Module):
+    """A whole encoder layer, in one native call each way. Its parameters are DeepSpeed's."""
+
+    layer_id: ClassVar[int] = 0
+
+    def __init__(
+        self,
+        config: DeepSpeedTransformerConfig,
+        initial_weights: Sequence[Tensor] | None = None,
+        initial_biases: Sequence[Tensor | None] | None = None,
+    ) -> None:
+        super().__init__()
+        wanted = config.intermediate_size
+        intermediate = wanted if wanted > 0 else 4 * config.hidden_size
+        _check_config(config, intermediate)
+        self.config = config
+        self._shapes = _shapes(config.hidden_size, intermediate)
+        self._layout = _layout_of(config)
+        if initial_weights is None and initial_biases is None:
+            for name, shape in self._shapes.items():
+                self.register_parameter(name, torch.nn.Parameter(torch.empty(shape)))
+            self.init_transformer_weights(config.adjust_init_range)
+        else:
+            self._adopt(initial_weights or (), initial_biases or ())
+        if config.local_rank >= 0 and torch.cuda.is_available():
+            torch.cuda.set_device(config.local_rank)
+        vars(config)["layer_id"] = DeepSpeedTransformerLayer.layer_id
+        DeepSpeedTransformerLayer.layer_id += 1
+
+    @torch.no_grad()
+    def init_transformer_weights(self, adjust_init_range: bool = False) -> None:
+        """With `adjust_init_range`, each branch's last matrix is smaller in a deeper model."""
+        deviation, layers = self.config.initializer_range, self.config.num_hidden_layers
+        if deviation < 0:
+            raise ValueError(f"initializer_range is {deviation}. Set it, or give initial_weights.")
+        for name in _NAMES:
+            parameter = getattr(self, name)
+            if len(self._shapes[name]) == 1:
+                parameter.fill_(1 if name in ("attn_nw", "norm_w") else 0)
+            elif adjust_init_range and layers > 0 and name in ("attn_ow", "output_w"):
+                parameter.normal_(0, deviation / math.sqrt(2 * layers))
+            else:
+                parameter.normal_(0, deviation)
+
+    def _adopt(self, weights: Sequence[Tensor], biases: Sequence[Tensor | None]) -> None:
+        if len(weights) != 8 or len(biases) != 8:
+            raise ValueError(
+                f"there are {len(weights)} initial_weights and {len(biases)} initial_biases, and "
+                "there must be 8 of each"
+            )
+        qkv = torch.cat([weight.detach() for weight in weights[:3]])
+        rest = (each for pair in zip(weights[3:], biases[3:], strict=True) for each in pair)
+        for name, tensor in zip(_NAMES, (qkv, qkv.new_zeros(len(qkv)), *rest), strict=True):
+            if tensor is None:
+                raise ValueError(f"the initial {name} is None")
+            self._check_shape(name, tensor)
+            is_parameter = isinstance(tensor, torch.nn.Parameter)
+            setattr(self, name, tensor if is_parameter else torch.nn.Parameter(tensor.detach()))
+
+    def _check_shape(self, name: str, tensor: Tensor) -> None:
+        if tensor.shape != self._shapes[name]:
+            raise ValueError(
+                f"{name} is {list(tensor.shape)}, and must be {list(self._shapes[name])}"
+            )
+
+    def _tensors(self, x: Tensor) -> list[Tensor]:
+        """Return the input and the parameters, checked, and cast under autocast."""
+        hidden = self._shapes["norm_w"][0]
+        if x.dim() != 3 or x.shape[2] != hidden:
+            raise ValueError(
+                f"hidden_states is {list(x.shape)}, and must be [batch, length, {hidden}]"
+            )
+        if (
+            self._layout is not None
+            and x.shape[1] > self._layout._shape[1] * self._layout._block_size
+        ):
+            raise ValueError(
+                f"hidden_states is {list(x.shape)}, and the sparse layout is for a max_seq_length "
+                f"of {self.config.max_seq_length}"
+            )
+        tensors = common.autocast(x, *(getattr(self, name) for name in _NAMES))
+        for name, tensor in zip(_NAMES, tensors[1:], strict=True):
+            self._check_shape(name, tensor)
+        common.check_tensors(dict(zip(("hidden_states", *_NAMES), tensors, strict=True)))
+        return list(tensors)
+
+    def _masks(self, mask: Tensor | None, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """Return what to add for each key, and what for each query and key."""
+        if mask is None:
+            return None, None
+        batch, length, _ = x.shape
+        common.check_device("attention_mask", mask, "hidden_states", x)
+        if mask.dim() != 4:
+            raise ValueError(
+                f"attention_mask is {list(mask.shape)}, and must have four dimensions, as in "
+                f"{[batch, 1, 1, length]}"
+            )
+        common.check_broadcasts("attention_mask", mask, (batch, self.config.heads, length, length))
+        if mask.dtype != torch.bool and not mask.is_floating_point():
+            raise TypeError(f"attention_mask is {mask.dtype}, and must be bool or floating")
+        by_key = mask.shape[1] == 1 and (mask.shape[2] == 1 or mask.stride(2) == 0)
+        mask, dtype = (mask[:, 0, 0], torch.float32) if by_key else (mask, x.dtype)
+        term = common.additive(mask, dtype) if mask.dtype == torch.bool else mask.detach().to(dtype)
+        return (term.expand(batch, length), None) if by_key else (None, term)
+
+    def forward(
+        self,
+        hidden_states: Tensor,
+        attention_mask: Tensor | None = None,
+        head_mask: Any = None,
+        layer_head_mask: Any = None,
+        encoder_hidden_states: Any = None,
+        encoder_attention_mask: Any = None,
+        past_key_value: Any = None,
+        output_attentions: bool = False,
+        grads: list[Any] | None = None,
+    ) -> Any:
+        """The mask is added to the scores, or is true where a query attends.
+
+        A list given as `grads` collects [gradient, label] in the backward pass. As in DeepSpeed,
+        the other arguments are ignored.
+        """
+        config = self.config
+        tensors = self._tensors(hidden_states)
+        if grads is not None:
+            tensors[1:] = (tensor.view_as(tensor) for tensor in tensors[1:])
+            for tensor, label in zip(tensors[1:], _LABELS, strict=True):
+                if tensor.requires_grad:
+                    tensor.register_hook(functools.partial(_collect, grads, label))  # type: ignore[no-untyped-call]
+        ratios = (config.attn_dropout_ratio, config.hidden_dropout_ratio)
+        dropouts = [float(ratio) if self.training and ratio != -1 else 0.0 for ratio in ratios]
+        flags = (
+            config.pre_layer_norm,
+            config.normalize_invertible,
+            config.gelu_checkpoint,
+            config.causal,
+            config.exact_gelu,
+        )
+        out = run_layer(
+            tensors,
+            self._layout,
+            *self._masks(attention_mask, tensors[0]),
+            fused.draw_seed(hidden_states) if dropouts[0] > 0 or dropouts[1] > 0 else None,
+            [
+                config.heads,
+                *(int(flag) for flag in flags),
+                0 if self._layout is None else self._layout._number,
+            ],
+            [*dropouts, float(config.layer_norm_eps)],
+        )
+        return (out,) if config.return_tuple else out
