@@ -100,6 +100,15 @@ void Checks::on_gpu(Placement& placement, std::size_t index, std::int64_t count,
   }
 }
 
+void Checks::memory(Placement& placement, const PointerName& name, const void* pointer,
+                    std::size_t alignment, bool required) const {
+  if (pointer == nullptr && required) {
+    refuse("{} is null", name.text());
+  }
+  aligned(name, pointer, alignment);
+  on_gpu(placement, name, pointer);
+}
+
 bool is_capturing(Stream stream) {
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   if (stream != nullptr) {

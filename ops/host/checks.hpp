@@ -44,6 +44,9 @@ class Checks {
   void on_gpu(Placement& placement, const PointerName& name, const void* pointer) const;
   void on_gpu(Placement& placement, std::size_t index, std::int64_t count,
               std::span<const TensorArray> arrays) const;
+  /// It is aligned and on a GPU. Null passes unless it is `required`.
+  void memory(Placement& placement, const PointerName& name, const void* pointer,
+              std::size_t alignment, bool required) const;
 
  private:
   const char* op_;

@@ -72,9 +72,7 @@ __device__ void differentiate_queries(const Arguments& arguments, TheEngine& eng
         chunk[at] = power_of_two(scores[first + at] * scale - log_sums[device::row_half(at)]);
       }
       if (index == 0) {
-        {
-          engine.settle(chunk);
-        }
+        engine.settle(chunk);
         engine.template await<0>(of_weights);
         engine.release(step, 1);
         if (masks.has_dropout()) {
@@ -154,9 +152,7 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
         weights[at] = power_of_two(scores[first + at] * scale - weights[at]);
       }
       if (index == 0) {
-        {
-          engine.settle(weights);
-        }
+        engine.settle(weights);
         engine.template await<0>(of_weights);
         if (masks.has_dropout()) {
           masks.drop(of_weights, dropped);

@@ -18,11 +18,7 @@ class CallChecker {
   CallChecker(const AttentionShape& shape, int device) : shape_(shape), placement_(device) {}
 
   void memory(const char* name, const void* pointer, std::size_t multiple, bool required) {
-    if (pointer == nullptr && required) {
-      checks.refuse("{} is null", name);
-    }
-    checks.aligned({name}, pointer, multiple);
-    checks.on_gpu(placement_, {name}, pointer);
+    checks.memory(placement_, {name}, pointer, multiple, required);
   }
 
   void tensor(const char* name, const HeadTensor& tensor, std::int64_t length) {

@@ -34,11 +34,7 @@ class CallChecker {
 
   void memory(const PointerName& name, const void* pointer, bool required = true,
               std::size_t alignment = 16) {
-    if (pointer == nullptr && required) {
-      checks.refuse("{} is null", name.text());
-    }
-    checks.aligned(name, pointer, alignment);
-    checks.on_gpu(placement_, name, pointer);
+    checks.memory(placement_, name, pointer, alignment, required);
   }
   void matrix(const char* name, const void* pointer) { memory({name}, pointer, has_tokens_); }
 
