@@ -66,6 +66,8 @@ struct alignas(64) TensorMap {
   unsigned long long words[16];  // NOLINT(modernize-avoid-c-arrays)
 };
 
+inline constexpr int drop_bits = 16;
+
 struct Arguments {
   // NOLINTBEGIN(modernize-avoid-c-arrays)
   TensorMap row_maps[2];
@@ -111,10 +113,12 @@ struct Arguments {
   /// Dense [batch, heads, queries, keys], or null.
   float* score_gradients;
 
-  /// Null without dropout. A weight is dropped if its 16 random bits are below the threshold.
+  /// Null without dropout.
   const unsigned long long* seed;
-  unsigned drop_threshold;
+  float inverse_scale;
   float keep_share;
+  /// A weight is dropped if its random number is below this one, whose bits each fill a word.
+  unsigned drop_threshold[drop_bits];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 enum class Pass { forward, queries, keys };
@@ -139,7 +143,7 @@ constexpr int statistics_buffers(int column_buffers) {
   return column_buffers % 2 == 0 ? column_buffers / 2 : column_buffers;
 }
 
-constexpr Plan plan_for(Path path, Pass pass, int width, bool extras) {
+constexpr Plan plan_for(Path path, Pass pass, int width) {
   const int parts = pass == Pass::keys && width == 256 ? 2 : 1;
   const int token_bytes = 2 * width;
   if (path == Path::portable) {
@@ -151,8 +155,7 @@ constexpr Plan plan_for(Path path, Pass pass, int width, bool extras) {
     return {step, parts, 256, 0, 4, 4 * step * token_bytes};
   }
   // The longest step that the registers allow.
-  const bool is_long =
-      pass == Pass::forward ? width <= 128 : width == 64 && (pass == Pass::queries || !extras);
+  const bool is_long = width <= (pass == Pass::forward ? 128 : 64);
   const int step = is_long ? 128 : 64;
   const int row_buffers = width == 256 ? 1 : 2;
   const int row_bytes = row_buffers * (pass == Pass::forward ? 1 : 2) * job_rows * token_bytes;

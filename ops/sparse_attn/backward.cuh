@@ -58,10 +58,9 @@ __device__ void differentiate_queries(const Arguments& arguments, TheEngine& eng
     Fragment<step_size> of_weights;
     engine.start_scores(scores, step, 0);
     engine.start_scores(of_weights, step, 1);
-    const unsigned long long dropped = masks.has_dropout() ? masks.dropped(step) : 0;
-    const bool is_whole = masks.is_whole(step);
+    const auto ahead = masks.look_ahead(step);
     engine.template await<1>(scores);
-    masks.apply(scores, step, is_whole);
+    masks.apply(scores, step, ahead);
     typename TheEngine::Weights narrow[chunks];
 #pragma unroll
     for (int index = 0; index < chunks; ++index) {
@@ -76,7 +75,7 @@ __device__ void differentiate_queries(const Arguments& arguments, TheEngine& eng
         engine.template await<0>(of_weights);
         engine.release(step, 1);
         if (masks.has_dropout()) {
-          masks.drop(of_weights, dropped);
+          drop(of_weights, ahead.dropped);
         }
       }
 #pragma unroll
@@ -137,10 +136,9 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
     Fragment<step_size> of_weights;
     engine.start_scores(scores, step, 0);
     engine.start_scores(of_weights, step, 1);
-    const unsigned long long dropped = masks.has_dropout() ? masks.dropped(step) : 0;
-    const bool is_whole = masks.is_whole(step);
+    const auto ahead = masks.look_ahead(step);
     engine.template await<1>(scores);
-    masks.apply(scores, step, is_whole);
+    masks.apply(scores, step, ahead);
     Weights narrow_weights[chunks];
     Weights narrow_gradients[chunks];
 #pragma unroll
@@ -155,7 +153,7 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
         engine.settle(weights);
         engine.template await<0>(of_weights);
         if (masks.has_dropout()) {
-          masks.drop(of_weights, dropped);
+          drop(of_weights, ahead.dropped);
         }
       }
       auto gradients = spread<Chunk>(engine, step, first, &Statistics::deltas);
@@ -165,7 +163,7 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
       }
       narrow_gradients[index] = Weights(gradients);
       if (masks.has_dropout()) {
-        masks.drop(weights, dropped >> first);
+        drop(weights, ahead.dropped >> first);
       }
       narrow_weights[index] = Weights(weights);
       engine.start_sum(of_keys, narrow_gradients[index], step, 0, index);
@@ -183,17 +181,17 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
 }
 
 template <typename T, int Width, bool Extras>
-__global__ void __launch_bounds__((Engine<T, Pass::queries, Width, Extras>::plan.threads), 1)
+__global__ void __launch_bounds__((Engine<T, Pass::queries, Width>::plan.threads), 1)
     backward_queries(const OPFORGE_IN_PLACE Arguments arguments) {
-  Engine<T, Pass::queries, Width, Extras>::run(arguments, [&](auto& engine, const Task& task) {
+  Engine<T, Pass::queries, Width>::run(arguments, [&](auto& engine, const Task& task) {
     differentiate_queries<T, Width, Extras>(arguments, engine, task);
   });
 }
 
 template <typename T, int Width, bool Extras>
-__global__ void __launch_bounds__((Engine<T, Pass::keys, Width, Extras>::plan.threads), 1)
+__global__ void __launch_bounds__((Engine<T, Pass::keys, Width>::plan.threads), 1)
     backward_keys(const OPFORGE_IN_PLACE Arguments arguments) {
-  Engine<T, Pass::keys, Width, Extras>::run(arguments, [&](auto& engine, const Task& task) {
+  Engine<T, Pass::keys, Width>::run(arguments, [&](auto& engine, const Task& task) {
     differentiate_keys<T, Width, Extras>(arguments, engine, task);
   });
 }

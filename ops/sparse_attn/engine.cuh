@@ -21,21 +21,21 @@
 
 namespace opforge::attention {
 
-template <typename T, Pass ThePass, int Width, bool Extras, bool OnTensorCores = sizeof(T) == 2>
+template <typename T, Pass ThePass, int Width, bool OnTensorCores = sizeof(T) == 2>
 struct EngineFor {
   using Type = PortableEngine<T, ThePass, Width>;
 };
 
 #if OPFORGE_HAS_WGMMA
-template <typename T, Pass ThePass, int Width, bool Extras>
-struct EngineFor<T, ThePass, Width, Extras, true> {
-  using Type = HopperEngine<T, ThePass, Width, Extras>;
+template <typename T, Pass ThePass, int Width>
+struct EngineFor<T, ThePass, Width, true> {
+  using Type = HopperEngine<T, ThePass, Width>;
 };
 // The copy engine reads the tensor maps where they are, among the arguments.
 #define OPFORGE_IN_PLACE __grid_constant__
 #elif OPFORGE_HAS_CP_ASYNC
-template <typename T, Pass ThePass, int Width, bool Extras>
-struct EngineFor<T, ThePass, Width, Extras, true> {
+template <typename T, Pass ThePass, int Width>
+struct EngineFor<T, ThePass, Width, true> {
   using Type = MmaEngine<T, ThePass, Width>;
 };
 #endif
@@ -44,8 +44,8 @@ struct EngineFor<T, ThePass, Width, Extras, true> {
 #define OPFORGE_IN_PLACE
 #endif
 
-template <typename T, Pass ThePass, int Width, bool Extras>
-using Engine = EngineFor<T, ThePass, Width, Extras>::Type;
+template <typename T, Pass ThePass, int Width>
+using Engine = EngineFor<T, ThePass, Width>::Type;
 
 inline constexpr float log2_e = 1.4426950408889634F;
 

@@ -9,9 +9,9 @@ namespace opforge::attention {
 
 /// Products by two warpgroups, each with half of a job's rows, fed by a third. A thread block stays
 /// on its multiprocessor, so a job's loads overlap the end of the one before. See engine.cuh.
-template <typename T, Pass ThePass, int Width, bool Extras>
+template <typename T, Pass ThePass, int Width>
 class HopperEngine {
-  using Feed = HopperFeed<ThePass, Width, Extras>;
+  using Feed = HopperFeed<ThePass, Width>;
 
  public:
   static constexpr Plan plan = Feed::plan;

@@ -14,7 +14,7 @@ class MmaEngine : public DirectRows<T> {
   using DirectRows<T>::arguments;
 
  public:
-  static constexpr Plan plan = plan_for(Path::mma, ThePass, Width, false);
+  static constexpr Plan plan = plan_for(Path::mma, ThePass, Width);
   static constexpr int step_size = plan.step;
 
   using Weights = device::NarrowFragment<T, step_size>;

@@ -11,7 +11,7 @@ class PortableEngine : public DirectRows<T> {
   using DirectRows<T>::arguments;
 
  public:
-  static constexpr Plan plan = plan_for(Path::portable, ThePass, Width, false);
+  static constexpr Plan plan = plan_for(Path::portable, ThePass, Width);
   static constexpr int step_size = plan.step;
 
   using Weights = Fragment<step_size>;

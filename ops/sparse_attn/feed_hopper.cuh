@@ -25,9 +25,9 @@ struct Cursor {
 /// A thread block's shared memory, and the three warps that move it with the copy engine. One takes
 /// job after job and gathers its rows. One gathers the columns, as far ahead as the buffers allow.
 /// One sends out the results, which are left in the place of the rows.
-template <Pass ThePass, int Width, bool Extras>
+template <Pass ThePass, int Width>
 struct HopperFeed {
-  static constexpr Plan plan = plan_for(Path::wgmma, ThePass, Width, Extras);
+  static constexpr Plan plan = plan_for(Path::wgmma, ThePass, Width);
   static constexpr int step_strips = plan.step / strip_size;
   static constexpr int row_operands = ThePass == Pass::forward ? 1 : 2;
   static constexpr int row_tile_bytes = job_rows * Width * 2;

@@ -79,12 +79,12 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
   OnlineSoftmax<T> softmax(arguments.scale);
   Fragment<Width> output{};
   Fragment<TheEngine::step_size> scores;
-  const auto weigh = [&](const auto& step, bool is_whole) {
+  const auto weigh = [&](const auto& step, const auto& ahead) {
     engine.release(step, 0);
-    masks.apply(scores, step, is_whole);
+    masks.apply(scores, step, ahead);
     softmax.absorb(scores);
     if (masks.has_dropout()) {
-      masks.drop(scores, masks.dropped(step));
+      drop(scores, ahead.dropped);
     }
   };
 
@@ -111,17 +111,17 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
     if (TheEngine::overlaps && is_owed) {
       engine.start_scores(scores, step, 0);
       engine.start_sum(output, weights, last, 1, 0);
-      const bool is_whole = masks.is_whole(step);
+      const auto ahead = masks.look_ahead(step);
       engine.template await<1>(scores);
-      weigh(step, is_whole);
+      weigh(step, ahead);
       engine.settle(scores);
       engine.template await<0>(output, weights);
       engine.release(last, 1);
     } else {
       engine.start_scores(scores, step, 0);
-      const bool is_whole = masks.is_whole(step);
+      const auto ahead = masks.look_ahead(step);
       engine.template await<0>(scores);
-      weigh(step, is_whole);
+      weigh(step, ahead);
     }
     softmax.correct(output);
     weights = Weights(scores);
@@ -148,9 +148,9 @@ __device__ void attend(const Arguments& arguments, TheEngine& engine, const Task
 }
 
 template <typename T, int Width, bool Extras>
-__global__ void __launch_bounds__((Engine<T, Pass::forward, Width, Extras>::plan.threads), 1)
+__global__ void __launch_bounds__((Engine<T, Pass::forward, Width>::plan.threads), 1)
     forward(const OPFORGE_IN_PLACE Arguments arguments) {
-  Engine<T, Pass::forward, Width, Extras>::run(arguments, [&](auto& engine, const Task& task) {
+  Engine<T, Pass::forward, Width>::run(arguments, [&](auto& engine, const Task& task) {
     attend<T, Width, Extras>(arguments, engine, task);
   });
 }

@@ -75,6 +75,7 @@ class AttentionLauncher::Call {
     common_.log_sums = tensors.saved;
     common_.padded_queries = padded(shape.queries);
     common_.scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(shape.head_size)));
+    common_.inverse_scale = 1 / common_.scale;
     common_.causal = options.causal;
     common_.key_bias = options.key_bias;
     common_.score_gradients = gradients == nullptr ? nullptr : gradients->scores;
@@ -87,7 +88,10 @@ class AttentionLauncher::Call {
     common_.seed = options.dropout > 0
                        ? reinterpret_cast<const unsigned long long*>(options.device_seed)
                        : nullptr;
-    common_.drop_threshold = static_cast<unsigned>(std::lround(options.dropout * 0x10000));
+    const auto threshold = std::min(std::lround(options.dropout * 0x10000), 0xffffL);
+    for (int bit = 0; bit < attention::drop_bits; ++bit) {
+      common_.drop_threshold[bit] = (threshold >> bit & 1) != 0 ? ~0U : 0;
+    }
     common_.keep_share = static_cast<float>(1 - options.dropout);
     // A causal mask can part the halves of a block of 128.
     common_.box_strips = attention::job_strips / 2;
@@ -149,7 +153,7 @@ class AttentionLauncher::Call {
 
   void launch(Pass pass, const LoadedKernel& kernel, Arguments& arguments) const {
     const attention::Path path = path_of(kernel);
-    const attention::Plan plan = plan_for(path, pass, widths[width_index_], has_extras(pass));
+    const attention::Plan plan = plan_for(path, pass, widths[width_index_]);
     std::int64_t blocks = std::int64_t{arguments.planes} * arguments.job_count * plan.parts;
     if (blocks == 0) {
       return;

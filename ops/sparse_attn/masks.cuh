@@ -1,7 +1,6 @@
 #pragma once
 
-#include "ops/device/philox.cuh"
-#include "ops/sparse_attn/work.cuh"
+#include "ops/sparse_attn/dropout.cuh"
 
 namespace opforge::attention {
 
@@ -22,18 +21,38 @@ class Masks {
         // In the keys' pass the statistics cancel the queries past the end.
         first_cut_(by_keys ? no_strip + 1 : arguments.column_length / strip_size) {}
 
-  /// Whether every row attends to every column. Most steps are whole, and pay for this test alone.
-  [[nodiscard]] __device__ bool is_whole(const Columns<Step>& columns) const {
-    return !__any_sync(all_lanes, is_absent(columns) | is_cut(columns));
+  /// What is known of a step without its scores, and so can be found while they are multiplied.
+  struct Ahead {
+    /// Whether every row attends to every column. Most steps do, and pay for this test alone.
+    bool is_whole;
+    unsigned long long dropped;
+    /// Those of the lane's two rows. Or else the lanes share the columns' out, two strips to each.
+    float key_biases[ThePass == Pass::keys ? 2 : Step / 32];
+  };
+
+  [[nodiscard]] __device__ Ahead look_ahead(const Columns<Step>& columns) const {
+    Ahead ahead{};
+    // Loads return in order, and the biases may take long.
+    const unsigned long long seed = has_dropout() ? *arguments_.seed : 0;
+    if (Extras && arguments_.key_bias != nullptr) {
+      load_key_biases(ahead.key_biases, columns);
+    }
+    if (has_dropout()) {
+      ahead.dropped = dropped_in<by_keys>(arguments_, seed, task_, columns);
+    }
+    ahead.is_whole = !__any_sync(all_lanes, is_absent(columns) | is_cut(columns));
+    return ahead;
   }
 
   /// Applies the layout, the causal mask, the end of the sequence and the addends to scores that
   /// are not yet scaled.
-  __device__ void apply(Fragment<Step>& scores, const Columns<Step>& columns, bool whole) const {
+  __device__ void apply(Fragment<Step>& scores, const Columns<Step>& columns,
+                        const Ahead& ahead) const {
     if constexpr (Extras) {
-      add(scores, columns);
+      add_key_biases(scores, ahead.key_biases);
+      add_addends(scores, columns);
     }
-    if (whole) {
+    if (ahead.is_whole) {
       return;
     }
     if (!__any_sync(all_lanes, is_cut(columns) && !is_absent(columns))) {
@@ -48,39 +67,6 @@ class Masks {
   }
 
   [[nodiscard]] __device__ bool has_dropout() const { return Extras && arguments_.seed != nullptr; }
-
-  /// A bit for each of the lane's elements that dropout takes. It depends on the seed, the plane,
-  /// the query and the key alone, so every pass and every path gets the same.
-  [[nodiscard]] __device__ unsigned long long dropped(const Columns<Step>& columns) const {
-    const unsigned long long seed = *arguments_.seed;
-    unsigned long long bits = 0;
-#pragma unroll 2
-    for (int place = 0; place < strips; ++place) {
-      const auto own = static_cast<unsigned>(task_.strip);
-      const auto other = static_cast<unsigned>(columns.strip(place));
-      // Each word serves the lane's two neighbours in one 8 x 8 quarter, with queries as rows.
-      uint4 random = device::philox(
-          {by_keys ? other : own, by_keys ? own : other,
-           static_cast<unsigned>(task_.plane(arguments_)), static_cast<unsigned>(lane_index())},
-          seed);
-      if constexpr (by_keys) {
-        random = {transposed(random.x), transposed(random.z), transposed(random.y),
-                  transposed(random.w)};
-      }
-      const unsigned eight = two_dropped(random.x) | two_dropped(random.y) << 2 |
-                             two_dropped(random.z) << 4 | two_dropped(random.w) << 6;
-      bits |= static_cast<unsigned long long>(eight) << (8 * place);
-    }
-    return bits;
-  }
-
-  template <int Size>
-  __device__ static void drop(Fragment<Size>& fragment, unsigned long long bits) {
-#pragma unroll
-    for (int element = 0; element < fragment.size; ++element) {
-      fragment[element] = (bits >> element & 1) != 0 ? 0 : fragment[element];
-    }
-  }
 
   /// Writes out the gradients of the scores that exist. The chunk starts at the element `first`.
   template <int Size>
@@ -136,32 +122,50 @@ class Masks {
     }
   }
 
-  /// `read(row, column)` is given tokens that exist; what it says of others does not matter.
-  template <typename Read>
-  __device__ void add_each(Fragment<Step>& scores, const Columns<Step>& columns,
-                           const Read& read) const {
-    // Beside so low a value, fp32 could not hold the score, and its rounding could overflow.
-    constexpr float as_good_as_infinite = -0x1p20F;
-    const float unscale = 1 / arguments_.scale;
+  /// Beside so low a value, fp32 could not hold the score, and its rounding could overflow.
+  __device__ static float as_added(float value) {
+    return value < -0x1p20F ? minus_infinity() : value;
+  }
+
+  /// The last key stands in for those past it.
+  template <int Count>
+  __device__ void load_key_biases(float (&biases)[Count], const Columns<Step>& columns) const {
+    const int keys = by_keys ? arguments_.row_length : arguments_.column_length;
+    const float* all = arguments_.key_bias + static_cast<long long>(task_.batch) * keys;
 #pragma unroll
-    for (int element = 0; element < scores.size; ++element) {
-      const int row = min(task_.row(device::row_half(element)), arguments_.row_length - 1);
-      const int column =
-          min(columns.strip(element / 8) * strip_size + device::fragment_column(element % 8),
-              arguments_.column_length - 1);
-      const float value = by_keys ? read(column, row) : read(row, column);
-      scores[element] =
-          value < as_good_as_infinite ? minus_infinity() : scores[element] + value * unscale;
+    for (int index = 0; index < Count; ++index) {
+      const int key = by_keys ? task_.row(index)
+                              : columns.strip(2 * index + lane_index() / strip_size) * strip_size +
+                                    lane_index() % strip_size;
+      biases[index] = all[min(key, keys - 1)];
     }
   }
 
-  __device__ void add(Fragment<Step>& scores, const Columns<Step>& columns) const {
-    if (arguments_.key_bias != nullptr) {
-      const float* bias =
-          arguments_.key_bias + static_cast<long long>(task_.batch) *
-                                    (by_keys ? arguments_.row_length : arguments_.column_length);
-      add_each(scores, columns, [&](int /*query*/, int key) { return bias[key]; });
+  /// Most of a padding mask is zeros.
+  template <int Count>
+  __device__ void add_key_biases(Fragment<Step>& scores, const float (&biases)[Count]) const {
+    bool matters = false;
+#pragma unroll
+    for (const float bias : biases) {
+      matters |= bias != 0;
     }
+    if (!__any_sync(all_lanes, matters)) {
+      return;
+    }
+#pragma unroll
+    for (int column = 0; column < scores.size / 2; ++column) {
+      const int upper = column / 2 * 4 + column % 2;
+      const float bias = by_keys ? as_added(biases[0])
+                                 : __shfl_sync(all_lanes, as_added(biases[upper / 16]),
+                                               device::fragment_column(upper % 16));
+      scores[upper] += bias * arguments_.inverse_scale;
+      scores[upper + 2] +=
+          (by_keys ? as_added(biases[Count - 1]) : bias) * arguments_.inverse_scale;
+    }
+  }
+
+  /// The last token stands in for those past it.
+  __device__ void add_addends(Fragment<Step>& scores, const Columns<Step>& columns) const {
 #pragma unroll 1
     for (int index = 0; index < 2; ++index) {
       const Addend addend = index == 0 ? arguments_.addends[0] : arguments_.addends[1];
@@ -170,23 +174,18 @@ class Masks {
       }
       const T* plane = static_cast<const T*>(addend.data) + task_.batch * addend.batch_stride +
                        task_.head * addend.head_stride;
-      add_each(scores, columns, [&](int query, int key) {
-        return device::to_float(plane[query * addend.query_stride + key * addend.key_stride]);
-      });
+      const long long row_stride = by_keys ? addend.key_stride : addend.query_stride;
+      const long long column_stride = by_keys ? addend.query_stride : addend.key_stride;
+#pragma unroll
+      for (int element = 0; element < scores.size; ++element) {
+        const int row = min(task_.row(device::row_half(element)), arguments_.row_length - 1);
+        const int column =
+            min(columns.strip(element / 8) * strip_size + device::fragment_column(element % 8),
+                arguments_.column_length - 1);
+        const float value = device::to_float(plane[row * row_stride + column * column_stride]);
+        scores[element] += as_added(value) * arguments_.inverse_scale;
+      }
     }
-  }
-
-  [[nodiscard]] __device__ unsigned two_dropped(unsigned word) const {
-    return ((word & 0xffff) < arguments_.drop_threshold ? 1U : 0U) |
-           (word >> 16 < arguments_.drop_threshold ? 2U : 0U);
-  }
-
-  /// Of an 8 x 8 matrix of 16-bit numbers, of which each lane has two.
-  __device__ static unsigned transposed(unsigned word) {
-    const int row = lane_index() / 4;
-    const int source = lane_index() % 4 * 8 + row / 2;
-    return __byte_perm(__shfl_sync(all_lanes, word, source),
-                       __shfl_sync(all_lanes, word, source + 4), row % 2 == 0 ? 0x5410 : 0x7632);
   }
 
   const Arguments& arguments_;

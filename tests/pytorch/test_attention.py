@@ -170,6 +170,23 @@ def test_dropout_follows_torchs_generator_and_is_the_same_backward(cuda, dtype):
     assert not torch.equal(*(opforge.attention(*inputs, dropout=0.25) for _ in range(2)))
 
 
+@pytest.mark.parametrize("share", [0.002, 0.1, 0.9])
+def test_dropout_takes_its_share_independently_on_every_path(cuda, share):
+    def dropped(dtype, size):
+        v = torch.eye(64, size, device=cuda, dtype=dtype).expand(64, 32, -1, -1)
+        torch.manual_seed(5)
+        return opforge.attention(0 * v, v, v, dropout=share)[..., :64] == 0
+
+    first = dropped(torch.float16, 64)
+    assert torch.equal(first, dropped(torch.bfloat16, 256))
+    assert torch.equal(first, dropped(torch.float32, 128))
+    assert abs(first.double().mean() - share) < 5 * math.sqrt(share * (1 - share) / first.numel())
+    # Random numbers are drawn for squares of 16.
+    squares = first.view(-1, 16, 4, 16).transpose(1, 2).reshape(-1, 256).double()
+    correlations = torch.corrcoef(squares.T).fill_diagonal_(0)
+    assert correlations.abs().max() < 0.1
+
+
 def test_a_cuda_graph_replays_with_new_data_and_new_dropout(cuda):
     layout = opforge.Layout(torch.ones(4, 4).tril(), 64)
     inputs = tensors(cuda, torch.float16, 2, 40, 256, 256, 64)
