@@ -23,8 +23,11 @@ inline constexpr int transposes_a = 3;
 inline constexpr int transposes_b = 4;
 inline constexpr int epilogue = 7;
 inline constexpr int bias_pointer = 8;
+inline constexpr int second_output = 11;
+inline constexpr int second_output_stride = 12;
 inline constexpr std::uint32_t no_epilogue = 1;
 inline constexpr std::uint32_t add_bias = 4;
+inline constexpr std::uint32_t add_bias_and_gelu = 164;
 inline constexpr std::uint32_t sum_b = 512;
 
 // A preference's.

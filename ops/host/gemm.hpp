@@ -12,7 +12,7 @@ namespace opforge::internal {
 /// Matrices are contiguous and aligned to 16 bytes. A context of the device must be current.
 class Gemm {
  public:
-  static constexpr std::size_t workspace_bytes = std::size_t{16} << 20;
+  static constexpr std::size_t workspace_bytes = std::size_t{4} << 20;
 
   /// x is [rows, inputs], the weight [outputs, inputs], and y [rows, outputs].
   struct Sizes {
@@ -25,6 +25,9 @@ class Gemm {
 
   /// y = x * transpose(weight) + bias.
   void forward(Sizes sizes, void* y, const void* x, const void* weight, const void* bias) const;
+  /// The same, with `after` = GELU(y), by tanh. False, with nothing queued, if that would not pay.
+  [[nodiscard]] bool forward_with_gelu(Sizes sizes, void* after, void* y, const void* x,
+                                       const void* weight, const void* bias) const;
   /// of_x = or += of_y * weight.
   void of_input(Sizes sizes, void* of_x, const void* of_y, const void* weight,
                 bool adds = false) const;
@@ -40,6 +43,7 @@ class Gemm {
 
   static const Library& library_for(int device);
   [[nodiscard]] bool try_to_queue(const Product& product) const;
+  void queue_whole(const Product& product) const;
   void queue(const Product& product) const;
 
   const Library& library_;
