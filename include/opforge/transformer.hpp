@@ -72,7 +72,7 @@ struct LayerTensors {
 };
 
 struct LayerGradients {
-  /// It is read, and the others are written.
+  /// It is read, and the others are written. None may overlap another.
   const void* output = nullptr;
   void* input = nullptr;
   LayerWeights<void*> weights{};

@@ -21,6 +21,9 @@ inline constexpr int gelu_vectors = 2;
 inline constexpr int column_warps = 8;
 inline constexpr int column_blocks_together = 3;
 
+/// No kernel leaves more rows of partial sums, or counts on more multiprocessors.
+inline constexpr int most_partials = 192;
+
 struct Dropout {
   /// Null without dropout.
   const unsigned long long* seed;

@@ -5,11 +5,11 @@
 #include <cmath>
 
 #include "ops/host/dtypes.hpp"
-#include "ops/transformer/memory.hpp"
 
 namespace opforge::internal {
 namespace {
 
+using transformer::most_partials;
 using transformer::vector_size;
 constexpr int warp_threads = 32;
 
@@ -17,7 +17,25 @@ std::int64_t pieces(std::int64_t whole, std::int64_t piece) {
   return (whole + piece - 1) / piece;
 }
 
+/// All its blocks are on the GPU at once.
+Dim3 grid_by_columns(std::int64_t rows, std::int64_t width, int multiprocessors) {
+  const std::int64_t across = pieces(width, warp_threads * vector_size);
+  const int together =
+      transformer::column_blocks_together * std::min(multiprocessors, most_partials);
+  return {across,
+          std::min({pieces(rows, transformer::column_warps),
+                    std::max<std::int64_t>(together / across, 1), std::int64_t{most_partials}})};
+}
+
 }  // namespace
+
+std::size_t norm_partials_for(std::int64_t rows, std::int64_t width) {
+  return 3 * std::min<std::int64_t>(rows, most_partials) * width;
+}
+
+std::size_t column_partials_for(std::int64_t rows, std::int64_t width) {
+  return grid_by_columns(rows, width, most_partials).y * width;
+}
 
 LayerKernels::LayerKernels(Module& module, DType dtype, int vectors) {
   const char* type = info_of(dtype).name;
@@ -35,14 +53,13 @@ int norm_vectors_for(std::int64_t hidden) {
 }
 
 KernelQueue::KernelQueue(const LayerKernels& kernels, const LayerShape& shape,
-                         const LayerOptions& options, int device, float* partials)
+                         const LayerOptions& options, int device)
     : kernels_(kernels),
       shape_(shape),
       options_(options),
       device_(device),
       multiprocessors_(multiprocessors_of(device)),
-      rows_(shape.batch * shape.length),
-      free_partials_(partials) {}
+      rows_(shape.batch * shape.length) {}
 
 transformer::Dropout KernelQueue::dropout(Branch branch) const {
   const double share = options_.hidden_dropout;
@@ -91,7 +108,7 @@ float* KernelQueue::add_sums(void* result, std::int64_t count, int width) {
 
 void KernelQueue::normalize_backward(transformer::NormBackwardArguments arguments,
                                      const std::array<void*, 3>& of_vectors) {
-  const Launch launch = norm_launch(std::min<int>(multiprocessors_, most_partials));
+  const Launch launch = norm_launch(std::min(multiprocessors_, most_partials));
   arguments.rows = rows_;
   arguments.width = static_cast<int>(shape_.hidden);
   for (std::size_t which = 0; which < of_vectors.size(); ++which) {
@@ -102,16 +119,12 @@ void KernelQueue::normalize_backward(transformer::NormBackwardArguments argument
   kernels_.normalize_backward->on(device_).launch(launch, arguments);
 }
 
-/// All its blocks are on the GPU at once.
 void KernelQueue::launch_by_columns(LazyKernel& kernel, transformer::PointwiseArguments arguments,
                                     void* of_bias) {
-  const std::int64_t across = pieces(arguments.width, warp_threads * vector_size);
-  const std::int64_t down =
-      std::clamp<std::int64_t>(transformer::column_blocks_together * multiprocessors_ / across, 1,
-                               std::min(pieces(rows_, transformer::column_warps), most_partials));
+  const Dim3 grid = grid_by_columns(rows_, arguments.width, multiprocessors_);
   arguments.rows = rows_;
-  arguments.partials = add_sums(of_bias, down, arguments.width);
-  kernel.on(device_).launch({.grid = {across, down},
+  arguments.partials = add_sums(of_bias, grid.y, arguments.width);
+  kernel.on(device_).launch({.grid = grid,
                              .block = {warp_threads, transformer::column_warps},
                              .stream = options_.attention.stream},
                             arguments);

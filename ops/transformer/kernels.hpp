@@ -21,6 +21,11 @@ struct LayerKernels {
 /// The `vectors` of the kernels for this hidden size.
 int norm_vectors_for(std::int64_t hidden);
 
+/// The floats that partial sums take on any GPU: those of `normalize_backward`, and those of a
+/// kernel that sums one matrix's columns.
+std::size_t norm_partials_for(std::int64_t rows, std::int64_t width);
+std::size_t column_partials_for(std::int64_t rows, std::int64_t width);
+
 /// The two branches.
 enum class Branch : std::uint8_t { attention, feed_forward };
 
@@ -28,13 +33,15 @@ enum class Branch : std::uint8_t { attention, feed_forward };
 class KernelQueue {
  public:
   KernelQueue(const LayerKernels& kernels, const LayerShape& shape, const LayerOptions& options,
-              int device, float* partials);
+              int device);
 
   [[nodiscard]] transformer::Dropout dropout(Branch branch) const;
 
   void add_and_normalize(transformer::NormArguments arguments) const;
   void gelu(void* output, const void* input) const;
 
+  /// Where the kernels from now on leave their partial sums.
+  void leave_sums_at(float* partials) { free_partials_ = partials; }
   /// Each of these also sums gradients of vectors, which only `finish_sums` writes.
   void normalize_backward(transformer::NormBackwardArguments arguments,
                           const std::array<void*, 3>& of_vectors);
@@ -54,7 +61,7 @@ class KernelQueue {
   int device_;
   int multiprocessors_;
   std::int64_t rows_;
-  float* free_partials_;
+  float* free_partials_ = nullptr;
   transformer::FinishArguments sums_{};
   int sum_count_ = 0;
 };

@@ -39,7 +39,7 @@ struct Call {
         attention_options(options.attention),
         gemm(device, shape.dtype, shape.batch * shape.length, memory.gemm_workspace,
              options.attention.stream),
-        queue(kernels, shape, options, device, memory.partials) {
+        queue(kernels, shape, options, device) {
     attention_options.device = device;
   }
 
@@ -66,8 +66,9 @@ struct Call {
 const void* start_backward(Call& call, const LayerGradients& gradients) {
   const LayerWeights<void*>& of = gradients.weights;
   const transformer::Dropout dropout = call.queue.dropout(Branch::feed_forward);
+  call.queue.leave_sums_at(call.memory.early_partials);
   if (call.shape.pre_layer_norm) {
-    void* dropped = dropout.seed == nullptr ? nullptr : call.memory.narrow;
+    void* dropped = dropout.seed == nullptr ? nullptr : gradients.input;
     call.queue.dropout_backward({.gradient = gradients.output,
                                  .output = dropped,
                                  .width = static_cast<int>(call.shape.hidden),
@@ -97,6 +98,7 @@ void through_feed_forward(Call& call, const LayerGradients& gradients, const voi
   call.gemm.of_weight(call.narrowing, of.output_w, of_branch, memory.after_gelu);
   call.gemm.of_input(call.narrowing, memory.wide, of_branch, call.weights.output_w);
   call.queue.gelu_backward(memory.wide, memory.before_gelu, of.inter_b);
+  call.queue.leave_sums_at(memory.late_partials);
   if (call.shape.recompute_norms) {
     call.normalize(memory.before_feed_forward, memory.first_sum, call.weights.attn_nw,
                    call.weights.attn_nb);
@@ -195,9 +197,13 @@ void LayerLauncher::forward(const LayerShape& shape, const LayerTensors& tensors
                                 .moments = memory.middle_moments,
                                 .dropout = call.queue.dropout(Branch::attention)});
 
-  call.gemm.forward(call.widening, memory.before_gelu, memory.before_feed_forward, weights.inter_w,
-                    weights.inter_b);
-  call.queue.gelu(memory.after_gelu, memory.before_gelu);
+  if (options.exact_gelu ||
+      !call.gemm.forward_with_gelu(call.widening, memory.after_gelu, memory.before_gelu,
+                                   memory.before_feed_forward, weights.inter_w, weights.inter_b)) {
+    call.gemm.forward(call.widening, memory.before_gelu, memory.before_feed_forward,
+                      weights.inter_w, weights.inter_b);
+    call.queue.gelu(memory.after_gelu, memory.before_gelu);
+  }
   void* second_sum = is_pre ? output : memory.second_sum;
   call.gemm.forward(call.narrowing, second_sum, memory.after_gelu, weights.output_w,
                     weights.output_b);

@@ -5,6 +5,7 @@
 #include "ops/host/dtypes.hpp"
 #include "ops/host/gemm.hpp"
 #include "ops/sparse_attn/launcher.hpp"
+#include "ops/transformer/kernels.hpp"
 #include "ops/transformer/validation.hpp"
 
 namespace opforge::internal {
@@ -57,6 +58,18 @@ void add_saved(LayerMemory& memory, const LayerShape& shape, void* start) {
   memory.saved_bytes = saved.bytes();
 }
 
+/// What the backward pass first writes after it is done with GELU's input.
+void add_late(LayerMemory& memory, const LayerShape& shape, Pieces& pieces) {
+  const std::int64_t rows = shape.batch * shape.length;
+  if (shape.pre_layer_norm && !shape.recompute_norms) {
+    memory.narrow = pieces.matrix(shape.hidden);
+  }
+  memory.attention_workspace =
+      pieces.take<float>(AttentionLauncher::workspace_floats(attention_shape(shape)));
+  memory.late_partials = pieces.take<float>(2 * norm_partials_for(rows, shape.hidden) +
+                                            column_partials_for(rows, 3 * shape.hidden));
+}
+
 }  // namespace
 
 AttentionShape attention_shape(const LayerShape& shape) {
@@ -79,22 +92,32 @@ LayerMemory LayerMemory::for_forward(const LayerShape& shape, const LayerTensors
 LayerMemory LayerMemory::for_backward(const LayerShape& shape, const LayerTensors& tensors,
                                       bool may_overwrite_saved) {
   check_shape(shape);
-  const std::int64_t widest = std::max(shape.intermediate, 4 * shape.hidden);
-  // GELU's output is needed for the first product alone.
-  const bool overwrites =
-      may_overwrite_saved && !shape.recompute_gelu && shape.intermediate == widest;
+  const std::int64_t rows = shape.batch * shape.length;
   LayerMemory memory;
   Pieces workspace(shape, tensors.workspace);
   memory.gemm_workspace = workspace.take<std::byte>(Gemm::workspace_bytes);
-  memory.narrow = workspace.matrix(shape.hidden);
-  memory.wide = workspace.matrix(overwrites ? 0 : widest);
-  memory.attention_workspace =
-      workspace.take<float>(AttentionLauncher::workspace_floats(attention_shape(shape)));
-  memory.partials = workspace.take<float>(std::min(most_partials, shape.batch * shape.length) *
-                                          (9 * shape.hidden + shape.intermediate));
-  memory.workspace_bytes = workspace.bytes();
+  memory.early_partials =
+      workspace.take<float>((shape.pre_layer_norm ? column_partials_for(rows, shape.hidden)
+                                                  : norm_partials_for(rows, shape.hidden)) +
+                            column_partials_for(rows, shape.intermediate));
+
+  // GELU's output is needed for the first product alone, and the second sum for the first kernel.
+  const bool reuses_wide =
+      may_overwrite_saved && !shape.recompute_gelu && shape.intermediate >= 4 * shape.hidden;
+  const bool needs_narrow = shape.recompute_norms || !(shape.pre_layer_norm || may_overwrite_saved);
+  memory.wide = workspace.matrix(reuses_wide ? 0 : std::max(shape.intermediate, 4 * shape.hidden));
+  memory.narrow = workspace.matrix(needs_narrow ? shape.hidden : 0);
   add_saved(memory, shape, tensors.saved);
-  memory.wide = overwrites ? memory.after_gelu : memory.wide;
+  memory.wide = reuses_wide ? memory.after_gelu : memory.wide;
+  memory.narrow = needs_narrow ? memory.narrow : memory.second_sum;
+
+  Pieces in_gelu_input(shape, memory.before_gelu);
+  add_late(memory, shape, in_gelu_input);
+  if (!may_overwrite_saved ||
+      in_gelu_input.bytes() > rows * shape.intermediate * info_of(shape.dtype).size) {
+    add_late(memory, shape, workspace);
+  }
+  memory.workspace_bytes = workspace.bytes();
   return memory;
 }
 

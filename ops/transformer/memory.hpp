@@ -5,9 +5,6 @@
 
 namespace opforge::internal {
 
-/// No kernel leaves more rows of partial sums.
-inline constexpr std::int64_t most_partials = 192;
-
 /// Where a call's matrices lie, in `saved` and in the workspace. With null for those, it gives
 /// their sizes.
 struct LayerMemory {
@@ -37,8 +34,9 @@ struct LayerMemory {
   /// As wide as GELU's input; in the backward pass, as four of the layer's too.
   std::byte* wide = nullptr;
   float* attention_workspace = nullptr;
-  /// Room for each vector's.
-  float* partials = nullptr;
+  /// Partial sums, of the kernels up to GELU's backward pass and of those after it.
+  float* early_partials = nullptr;
+  float* late_partials = nullptr;
 
   std::size_t saved_bytes = 0;
   std::size_t workspace_bytes = 0;

@@ -115,11 +115,17 @@ __global__ void __launch_bounds__(column_warps* device::warp_threads)
   __shared__ float by_warp[column_warps][device::warp_threads];
   const PartialSums& sums = arguments.sums[blockIdx.y];
   const auto column = static_cast<int>(blockIdx.x * device::warp_threads + threadIdx.x);
+  float terms[most_partials / column_warps];
+#pragma unroll
+  for (int turn = 0; turn < most_partials / column_warps; ++turn) {
+    const int row = turn * column_warps + static_cast<int>(threadIdx.y);
+    terms[turn] =
+        row < sums.count && column < sums.width ? sums.partials[row * sums.width + column] : 0;
+  }
   float sum = 0;
-#pragma unroll 8
-  for (auto row = static_cast<int>(threadIdx.y); row < (column < sums.width ? sums.count : 0);
-       row += column_warps) {
-    sum += sums.partials[1LL * row * sums.width + column];
+#pragma unroll
+  for (const float term : terms) {
+    sum += term;
   }
   by_warp[threadIdx.y][threadIdx.x] = sum;
   __syncthreads();

@@ -145,7 +145,8 @@ def test_dropout_is_right_both_ways_and_follows_torchs_generator(cuda, dtype, pr
 
 @pytest.mark.parametrize("pre", [True, False], ids=["pre", "post"])
 def test_the_memory_flags_save_memory_and_change_no_bit(cuda, pre):
-    module = random_layer(cuda, torch.float16, 256, 4, pre_layer_norm=pre, hidden_dropout_ratio=0.1)
+    fields = {"pre_layer_norm": pre, "hidden_dropout_ratio": 0.1, "exact_gelu": True}
+    module = random_layer(cuda, torch.float16, 256, 4, **fields)
     x = random_input(module, 8, 200)
     results, held = [], []
     for gelu, norms in itertools.product((False, True), repeat=2):
@@ -160,6 +161,9 @@ def test_the_memory_flags_save_memory_and_change_no_bit(cuda, pre):
         del out
     assert all(all(map(torch.equal, results[0], other)) for other in results[1:])
     assert held == sorted(set(held), reverse=True)
+    # cuBLASLt may do this one in the forward pass, and round otherwise.
+    config.exact_gelu = False
+    assert_is_right(module.eval(), x)
 
 
 def test_a_retained_graph_gives_the_same_gradients_again(cuda):

@@ -108,7 +108,7 @@ def _forward(
 def _backward_results(
     _is_last: bool, _gradient: Tensor, _saved: Tensor, tensors: list[Tensor], *_: Any
 ) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in tensors]
+    return [torch.empty_like(each, memory_format=torch.contiguous_format) for each in tensors]
 
 
 def _backward(
