@@ -49,12 +49,29 @@ def in_pytorch(layer: Any, x: Tensor, mask: Tensor) -> Tensor:
     return y + functional.dropout(functional.linear(wide, layer.output_w, layer.output_b), DROPOUT)
 
 
+def padding_mask(x: Tensor) -> Tensor:
+    batch, length, _ = x.shape
+    mask = x.new_zeros(batch, 1, 1, length)
+    mask[::2, ..., length * 3 // 4 :] = -10000
+    return mask
+
+
 def step_of(layer: Any, batch: int, length: int, function: Any = None) -> Step:
     x, gradient = torch.randn(2, batch, length, HIDDEN, device="cuda", dtype=torch.float16)
     leaves = [x.requires_grad_(), *layer.parameters()]
-    mask = x.new_zeros(batch, 1, 1, length)
-    mask[::2, ..., length * 3 // 4 :] = -10000
+    mask = padding_mask(x)
     return lambda: torch.autograd.grad((function or layer)(x, mask), leaves, gradient)
+
+
+@torch.no_grad()
+def check_that_they_agree(ours: Any, theirs: Any) -> None:
+    """On DeepSpeed's weights and without dropout, within its own tests' tolerance for fp16."""
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(*SHAPES[0], HIDDEN, device="cuda", dtype=torch.float16)
+    outputs = [layer.eval()(x, padding_mask(x)) for layer in (ours, theirs)]
+    torch.testing.assert_close(*outputs, rtol=3e-2, atol=2e-3)
+    ours.train()
+    theirs.train()
 
 
 def peak_megabytes(step: Step) -> float:
@@ -89,7 +106,9 @@ def bench_layers(with_deepspeed: bool) -> None:
         if with_deepspeed:
             import deepspeed.ops.transformer
 
-            steps["DeepSpeed"] = step_of(layer_from(deepspeed.ops.transformer), *shape)
+            theirs = layer_from(deepspeed.ops.transformer)
+            check_that_they_agree(ours, theirs)
+            steps["DeepSpeed"] = step_of(theirs, *shape)
         memory = {name: peak_megabytes(step) for name, step in steps.items()}
         calls = [replayed(step) if "graph" in name else step for name, step in steps.items()]
         turns = [[milliseconds(call) for call in calls] for _ in range(3)]
@@ -98,6 +117,8 @@ def bench_layers(with_deepspeed: bool) -> None:
             cells = (f"{ms:.2f} ms", f"{ms / times[0]:.2f}", f"{memory[name]:.0f} MB")
             rows.append((f"{shape[0]} x {shape[1]}", name, *cells))
     print_table(("Batch x length", "Layer", "Time", "To opforge's", "Peak memory"), rows)
+    least = milliseconds(step_of(ours, 1, 16))
+    print(f"With 16 tokens, where the host is the limit: {least:.2f} ms\n")
 
 
 def bench_kernels() -> None:

@@ -1,10 +1,18 @@
 """The fused layer inside a Hugging Face BERT."""
 
 import copy
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
 from opforge.ops.transformer import fuse_bert_layers, hugging_face_state_dict
+
+SENTENCES = [
+    "Yes.",
+    "The kernel is compiled once, and every later run finds it in the cache.",
+    "A river that floods each spring leaves good soil behind, so farms line both its banks. " * 9,
+]
 
 
 def small_bert(**fields):
@@ -58,3 +66,31 @@ def test_hidden_states_and_gradients_are_hugging_faces(cuda, attention):
     expected = results()
     fuse_bert_layers(model)
     torch.testing.assert_close(results(), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_real_checkpoint_gives_hugging_faces_hidden_states(cuda, dtype):
+    from transformers import AutoModel, AutoTokenizer
+
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    try:
+        tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+    batch = tokenizer(SENTENCES, padding=True, return_tensors="pt").to(cuda)
+    model.to(cuda, dtype)
+
+    @torch.no_grad()
+    def states(model):
+        return torch.stack(model(**batch, output_hidden_states=True).hidden_states[1:])
+
+    exact, usual = states(copy.deepcopy(model).double()), states(model)
+    ours = states(fuse_bert_layers(model))
+    error, theirs = ((each - exact).abs().max() for each in (ours, usual))
+    print(f"{error:.3g} off float64, where Hugging Face is {theirs:.3g} off")
+    assert error <= 2 * theirs
+
+
+def test_the_example_trains_along_pytorchs_loss_curve(cuda):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/train_bert.py")
+    assert example["actual"][-10:].mean() < 0.7 * example["actual"][0]

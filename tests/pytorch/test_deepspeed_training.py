@@ -160,3 +160,10 @@ def test_a_trainer_with_zero3_offload_and_a_resume_follows_adamw(python, tmp_pat
     )
     assert result["op"] == ADAM + "cpu_adam_op"
     assert_same_curve(result["losses"], plain["losses"])
+
+
+def test_the_transformer_layer_under_zero3_follows_pytorch(python, tmp_path, cuda):
+    python(*launcher("torchrun", 1), SCRIPTS / "train_layers.py", "result.json", **only(cuda))
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["layer"].startswith("opforge.")
+    assert_same_curve(result["losses"], result["reference"])
