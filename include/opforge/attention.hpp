@@ -41,7 +41,7 @@ struct AttentionShape {
   std::int64_t heads = 1;
   std::int64_t queries = 0;
   std::int64_t keys = 0;
-  /// Up to 256, in steps of 8.
+  /// Up to 16,384, in steps of 8. Past 256 it is many times slower.
   std::int64_t head_size = 0;
   DType dtype = DType::fp16;
 };

@@ -121,6 +121,9 @@ struct Arguments {
   unsigned drop_threshold[drop_bits];  // NOLINT(modernize-avoid-c-arrays)
 };
 
+/// The results of a head that is wider than 256 are worked out in parts of this width.
+inline constexpr int wide_part = 128;
+
 enum class Pass { forward, queries, keys };
 enum class Path { portable, mma, wgmma };
 

@@ -196,4 +196,20 @@ __global__ void __launch_bounds__((Engine<T, Pass::keys, Width>::plan.threads), 
   });
 }
 
+template <typename T>
+__global__ void __launch_bounds__((WideEngine<T, Pass::queries>::plan.threads), 1)
+    wide_backward_queries(const OPFORGE_IN_PLACE Arguments arguments) {
+  WideEngine<T, Pass::queries>::run(arguments, [&](auto& engine, const Task& task) {
+    differentiate_queries<T, wide_part, true>(arguments, engine, task);
+  });
+}
+
+template <typename T>
+__global__ void __launch_bounds__((WideEngine<T, Pass::keys>::plan.threads), 1)
+    wide_backward_keys(const OPFORGE_IN_PLACE Arguments arguments) {
+  WideEngine<T, Pass::keys>::run(arguments, [&](auto& engine, const Task& task) {
+    differentiate_keys<T, wide_part, true>(arguments, engine, task);
+  });
+}
+
 }  // namespace opforge::attention

@@ -47,6 +47,9 @@ struct EngineFor<T, ThePass, Width, true> {
 template <typename T, Pass ThePass, int Width>
 using Engine = EngineFor<T, ThePass, Width>::Type;
 
+template <typename T, Pass ThePass>
+using WideEngine = PortableEngine<T, ThePass, wide_part>;
+
 inline constexpr float log2_e = 1.4426950408889634F;
 
 /// Within 2 units in the last place. What is below 2^-126 becomes 0.

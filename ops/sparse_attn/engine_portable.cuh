@@ -5,7 +5,8 @@
 namespace opforge::attention {
 
 /// Products in fp32 on any GPU. Each warp works alone, and reads its operands through the cache:
-/// the oldest GPUs have too little shared memory for one tile of the widest heads. See engine.cuh.
+/// the oldest GPUs have too little shared memory for one tile of the widest heads. A head may be
+/// wider than `Width`, with a row of the grid for each part of the results. See engine.cuh.
 template <typename T, Pass ThePass, int Width>
 class PortableEngine : public DirectRows<T> {
   using DirectRows<T>::arguments;
@@ -20,7 +21,7 @@ class PortableEngine : public DirectRows<T> {
   template <typename Work>
   __device__ static void run(const Arguments& arguments, const Work& work) {
     PortableEngine engine(arguments);
-    work(engine, engine.job_.task());
+    work(engine, engine.task_);
   }
 
   __device__ Step next_step() {
@@ -31,13 +32,12 @@ class PortableEngine : public DirectRows<T> {
   }
 
   __device__ void start_scores(Fragment<step_size>& scores, const Step& step, int operand) const {
-    const Task& task = job_.task();
     const T* rows[2];
     const T* columns[step_size / 4];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      rows[half] = task.row_of<T>(arguments().rows[operand],
-                                  min(task.row(half), arguments().row_length - 1));
+      rows[half] = task_.row_of<T>(arguments().rows[operand],
+                                   min(task_.row(half), arguments().row_length - 1));
     }
 #pragma unroll
     for (int own = 0; own < step_size / 4; ++own) {
@@ -61,7 +61,7 @@ class PortableEngine : public DirectRows<T> {
   template <int Size>
   __device__ void start_sum(Fragment<Size>& sum, const Weights& weights, const Step& step,
                             int operand, int /*chunk*/) const {
-    const int offset = job_.task().part * Size + device::fragment_column(0);
+    const int offset = task_.part * Size + device::fragment_column(0);
     // A row's weights are spread over four lanes, which hand them round in turn.
 #pragma unroll 1
     for (int turn = 0; turn < 4; ++turn) {
@@ -87,7 +87,7 @@ class PortableEngine : public DirectRows<T> {
   }
 
   [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
-    return statistics_at(arguments(), job_.task(), step, place);
+    return statistics_at(arguments(), task_, step, place);
   }
 
  private:
@@ -102,16 +102,20 @@ class PortableEngine : public DirectRows<T> {
   }
 
   __device__ explicit PortableEngine(const Arguments& arguments)
-      : DirectRows<T>(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {}
+      : DirectRows<T>(arguments),
+        job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()),
+        task_(job_.task()) {
+    task_.part += static_cast<int>(blockIdx.y);
+  }
 
   /// The last token stands in for those past it, whose weights are 0.
   [[nodiscard]] __device__ const T* column_of(int strip, int within, int operand) const {
-    return job_.task().template row_of<T>(
-        arguments().columns[operand],
-        min(strip * strip_size + within, arguments().column_length - 1));
+    return task_.row_of<T>(arguments().columns[operand],
+                           min(strip * strip_size + within, arguments().column_length - 1));
   }
 
   JobReader<ThePass, step_size, plan.parts> job_;
+  Task task_;
   int steps_taken_ = 0;
 };
 

@@ -155,4 +155,12 @@ __global__ void __launch_bounds__((Engine<T, Pass::forward, Width>::plan.threads
   });
 }
 
+template <typename T>
+__global__ void __launch_bounds__((WideEngine<T, Pass::forward>::plan.threads), 1)
+    wide_forward(const OPFORGE_IN_PLACE Arguments arguments) {
+  WideEngine<T, Pass::forward>::run(arguments, [&](auto& engine, const Task& task) {
+    attend<T, wide_part, true>(arguments, engine, task);
+  });
+}
+
 }  // namespace opforge::attention

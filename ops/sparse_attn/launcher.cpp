@@ -135,8 +135,8 @@ class AttentionLauncher::Call {
   [[nodiscard]] LazyKernel* kernel_for(Pass pass) const {
     const std::size_t kind =
         static_cast<std::size_t>(pass) * all_dtypes.size() + static_cast<std::size_t>(shape_.dtype);
-    return launcher_.passes_[(kind * widths.size() + width_index_) * 2 + (has_extras(pass) ? 1 : 0)]
-        .get();
+    const std::size_t extras = has_extras(pass) && !is_wide() ? 1 : 0;
+    return launcher_.passes_[kind * (2 * widths.size() + 1) + 2 * width_index_ + extras].get();
   }
 
   /// Only Hopper's kernels count the jobs that they take.
@@ -153,7 +153,8 @@ class AttentionLauncher::Call {
 
   void launch(Pass pass, const LoadedKernel& kernel, Arguments& arguments) const {
     const attention::Path path = path_of(kernel);
-    const attention::Plan plan = plan_for(path, pass, widths[width_index_]);
+    const attention::Plan plan =
+        plan_for(path, pass, is_wide() ? attention::wide_part : widths[width_index_]);
     std::int64_t blocks = std::int64_t{arguments.planes} * arguments.job_count * plan.parts;
     if (blocks == 0) {
       return;
@@ -162,14 +163,16 @@ class AttentionLauncher::Call {
       blocks = std::min<std::int64_t>(blocks, multiprocessors_);
       add_tensor_maps(arguments);
     }
-    kernel.launch({.grid = blocks,
-                   .block = plan.threads,
-                   .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
-                   .stream = options_.stream},
-                  arguments);
+    kernel.launch(
+        {.grid = {blocks, is_wide() ? 1 + (shape_.head_size - 1) / attention::wide_part : 1},
+         .block = plan.threads,
+         .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
+         .stream = options_.stream},
+        arguments);
   }
 
  private:
+  [[nodiscard]] bool is_wide() const { return width_index_ == widths.size(); }
   [[nodiscard]] bool has_extras(Pass pass) const {
     return common_.key_bias != nullptr || common_.addends[0].data != nullptr ||
            common_.seed != nullptr || (pass == Pass::queries && common_.score_gradients != nullptr);
@@ -177,7 +180,7 @@ class AttentionLauncher::Call {
 
   [[nodiscard]] attention::Path path_of(const LoadedKernel& kernel) const {
     const Features features = kernel.artifact().target.features();
-    if (shape_.dtype == DType::fp32 || !features.contains(Feature::cp_async)) {
+    if (is_wide() || shape_.dtype == DType::fp32 || !features.contains(Feature::cp_async)) {
       return attention::Path::portable;
     }
     return features.contains(Feature::wgmma) ? attention::Path::wgmma : attention::Path::mma;
@@ -218,6 +221,7 @@ AttentionLauncher::AttentionLauncher(Module& module) {
               module.kernel(formatted("{}<{}, {}, {}>", pass, info.name, width, kind)));
         }
       }
+      passes_.push_back(module.kernel(formatted("wide_{}<{}>", pass, info.name)));
     }
   }
 }

@@ -57,8 +57,8 @@ void check_shape(const AttentionShape& shape) {
   if (!is_valid(dtype)) {
     checks.refuse("the dtype is not fp32, fp16 or bf16");
   }
-  if (head_size < 8 || head_size > 256 || head_size % 8 != 0) {
-    refuse("the head size must be from 8 to 256, in steps of 8");
+  if (head_size < 8 || head_size > 16384 || head_size % 8 != 0) {
+    refuse("the head size must be from 8 to 16384, in steps of 8");
   }
   if (std::min({batch, heads, queries, keys}) < 0 || std::max(queries, keys) > longest_sequence) {
     refuse(formatted("no size may be negative, and no length over {}", longest_sequence));

@@ -35,17 +35,17 @@ def test_attention_compiles(box, request, nvrtc, arch):
     op = shutil.copytree(ROOT / "ops/sparse_attn", box.folder / "sparse_attn")
     whole = (op / "op.toml").read_text()
     for dtype, extras in [] if FULL else [("opforge::device::Bf16", "false"), ("float", "true")]:
-        narrow = whole
+        narrow = whole if extras == "true" else re.sub(r"\[kernels\.wide_.*\n(.+\n)+", "", whole)
         for axis, value in [("type", dtype), ("width", "64"), ("kind", extras)]:
             narrow = re.sub(rf"axes\.{axis} = .*", f'axes.{axis} = {{ one = "{value}" }}', narrow)
         (op / "op.toml").write_text(narrow)
         log = box.run("build", op, "-I", ROOT, "--arch", arch, OPFORGE_LOG="debug").stderr
         spills = re.findall(r": compiled .* (\d+) spilled", log)
-        assert len(spills) == 7
+        assert len(spills) == (10 if extras == "true" else 7)
         if (arch, extras) == ("9.0", "false"):
             assert set(spills) == {"0"}
     if FULL:
-        assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 66
+        assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 75
 
 
 @pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
@@ -61,7 +61,7 @@ def test_the_layer_compiles(box, request, nvrtc, arch):
 
 def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
     command = ("build", "stochastic_transformer", "transformer", "--arch", "9.0", "--output", "out")
-    assert box.json(*command)["compiled"] == 30 + 66
+    assert box.json(*command)["compiled"] == 30 + 75
     ops = box.json("report", "--arch", "9.0", OPFORGE_PREBUILT="out", OPFORGE_NVRTC="none")["ops"]
     installed = {op["name"] for op in ops if op["installed"] and not op["name"].startswith("cpu")}
     assert installed == {"sparse_attn", "stochastic_transformer", "transformer"}

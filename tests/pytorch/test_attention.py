@@ -25,7 +25,7 @@ def random_blocks(draw, heads, rows, columns):
 
 
 @pytest.mark.parametrize("extras", [False, True], ids=["plain", "extras"])
-@pytest.mark.parametrize("width", [64, 128, 256])
+@pytest.mark.parametrize("width", [64, 128, 256, 512])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_random_layouts_shapes_and_masks(cuda, dtype, width, extras):
     for seed in range(12):
@@ -229,7 +229,7 @@ def test_torch_compile_needs_no_graph_break(cuda):
 
 def test_what_does_not_fit_is_refused_with_both_shapes(cuda):
     q, k, v = tensors(cuda, torch.float16, 2, 4, 100, 100, 64)
-    wide = torch.zeros(1, 1, 4, 264, device=cuda)
+    wide = torch.zeros(1, 1, 4, 268, device=cuda)
     for arguments, keywords, error, message in [
         (
             (q, k, v, opforge.Layout(torch.ones(4, 8, 8), 16)),
@@ -245,7 +245,7 @@ def test_what_does_not_fit_is_refused_with_both_shapes(cuda):
             ValueError,
             r"\[2, 4, 100, 20\].* steps of 8",
         ),
-        ((wide, wide, wide), {}, ValueError, "from 8 to 256"),
+        ((wide, wide, wide), {}, ValueError, "from 8 to 16384"),
         ((q, k, v[:, :, :99]), {}, ValueError, r"k \[2, 4, 100, 64\] and v \[2, 4, 99, 64\]"),
         ((q, k.float(), v), {}, TypeError, "k is torch.float32, and q is torch.float16"),
         ((q, k, v.cpu()), {}, ValueError, "v is on cpu"),
