@@ -26,9 +26,9 @@ SHAPES = ((64, 128), (16, 512))
 Step = Callable[[], Any]
 
 
-def layer_from(package: Any) -> Any:
+def layer_from(package: Any, **fields: Any) -> Any:
     config = package.DeepSpeedTransformerConfig(
-        64, HIDDEN, 4 * HIDDEN, HEADS, DROPOUT, DROPOUT, 24, 0.02, fp16=True
+        64, HIDDEN, 4 * HIDDEN, HEADS, DROPOUT, DROPOUT, 24, 0.02, fp16=True, **fields
     )
     return package.DeepSpeedTransformerLayer(config).cuda().half()
 
@@ -113,12 +113,29 @@ def bench_layers(with_deepspeed: bool) -> None:
         calls = [replayed(step) if "graph" in name else step for name, step in steps.items()]
         turns = [[milliseconds(call) for call in calls] for _ in range(3)]
         times = [statistics.median(column) for column in zip(*turns, strict=True)]
-        for name, ms in zip(steps, times, strict=True):
-            cells = (f"{ms:.2f} ms", f"{ms / times[0]:.2f}", f"{memory[name]:.0f} MB")
-            rows.append((f"{shape[0]} x {shape[1]}", name, *cells))
-    print_table(("Batch x length", "Layer", "Time", "To opforge's", "Peak memory"), rows)
-    least = milliseconds(step_of(ours, 1, 16))
-    print(f"With 16 tokens, where the host is the limit: {least:.2f} ms\n")
+        on_gpu = [sum(kernel_times(call).values()) for call in calls]
+        for name, ms, busy in zip(steps, times, on_gpu, strict=True):
+            cells = (
+                f"{ms:.2f} ms",
+                f"{ms / times[0]:.2f}",
+                f"{busy:.2f} ms",
+                f"{busy / on_gpu[0]:.2f}",
+            )
+            rows.append((f"{shape[0]} x {shape[1]}", name, *cells, f"{memory[name]:.0f} MB"))
+    print_table(
+        ("Batch x length", "Layer", "Elapsed", "Ratio", "GPU time", "Ratio", "Peak memory"), rows
+    )
+
+
+def bench_host() -> None:
+    """With so few tokens, the host is the limit."""
+    step = step_of(layer_from(opforge.ops.transformer), 1, 16)
+    x = torch.ones(1, device="cuda", requires_grad=True)
+    times = [milliseconds(step), milliseconds(lambda: torch.autograd.grad(2 * x, x))]
+    with torch.autograd.set_multithreading_enabled(False):
+        times.append(milliseconds(step))
+    header = ("A step on 16 tokens", "The gradient of 2 * x", "The step without autograd's thread")
+    print_table(header, [[f"{ms:.2f} ms" for ms in times]])
 
 
 def bench_kernels() -> None:
@@ -128,7 +145,8 @@ def bench_kernels() -> None:
     source = torch.randn(2 * matrix, device="cuda", dtype=torch.float16)
     target = torch.empty_like(source)
     copy = 2 * source.nbytes / sum(kernel_times(lambda: target.copy_(source)).values())
-    step = step_of(layer_from(opforge.ops.transformer), batch, length)
+    # Otherwise GELU may be cuBLASLt's.
+    step = step_of(layer_from(opforge.ops.transformer, gelu_checkpoint=True), batch, length)
     step()
     times = kernel_times(step)
     # The matrices that a step's launches of each read and write.
@@ -172,6 +190,7 @@ def main() -> None:
     if os.environ.get("OPFORGE_PATCH") == "1":
         sys.exit("Unset OPFORGE_PATCH, which would put our layer in the place of DeepSpeed's.")
     bench_layers(not arguments.no_deepspeed)
+    bench_host()
     bench_kernels()
     with tempfile.TemporaryDirectory() as cache:
         cold = answer([sys.executable, __file__, "--first-call"], Path(cache))["s"]
