@@ -53,7 +53,7 @@ config = BertConfig.from_dict(
     }
 )
 torch.manual_seed(0)
-plain: torch.nn.Module = BertForMaskedLM(config)  # type: ignore[no-untyped-call]
+plain: torch.nn.Module = BertForMaskedLM(config)
 fused = fuse_bert_layers(copy.deepcopy(plain.cuda()))
 
 expected = train(plain, torch.optim.AdamW(plain.parameters(), lr=1e-3, weight_decay=0.01))

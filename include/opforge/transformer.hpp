@@ -16,7 +16,7 @@ class LayerLauncher;
 struct LayerShape {
   std::int64_t batch = 1;
   std::int64_t length = 0;
-  /// Up to 16,384. A head's share of it is up to 256, in steps of 8.
+  /// Up to 16,384. A head's share of it is a multiple of 8, and slow past 256.
   std::int64_t hidden = 0;
   std::int64_t heads = 1;
   /// A multiple of 8.

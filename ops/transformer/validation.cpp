@@ -54,12 +54,9 @@ void check_shape(const LayerShape& shape) {
   if (shape.hidden < 1 || shape.hidden > widest) {
     checks.refuse("the hidden size is {}, and must be from 8 to {}", shape.hidden, widest);
   }
-  if (shape.heads < 1 || shape.hidden % shape.heads != 0 || shape.hidden / shape.heads % 8 != 0 ||
-      shape.hidden / shape.heads > 256) {
-    checks.refuse(
-        "the hidden size is {} with {} heads, and a head's share must be from 8 to 256, in steps "
-        "of 8",
-        shape.hidden, shape.heads);
+  if (shape.heads < 1 || shape.hidden % shape.heads != 0 || shape.hidden / shape.heads % 8 != 0) {
+    checks.refuse("the hidden size is {} with {} heads, and a head's share must be a multiple of 8",
+                  shape.hidden, shape.heads);
   }
   if (shape.intermediate < 1 || shape.intermediate > widest_intermediate ||
       shape.intermediate % 8 != 0) {

@@ -1,6 +1,8 @@
 """The fused layer inside a Hugging Face BERT."""
 
 import copy
+import math
+import pickle
 import runpy
 from pathlib import Path
 
@@ -19,7 +21,7 @@ def small_bert(**fields):
     from transformers import BertConfig, BertForMaskedLM
 
     sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-    model = BertForMaskedLM(BertConfig(vocab_size=100, intermediate_size=128, **sizes, **fields))
+    model = BertForMaskedLM(BertConfig(vocab_size=100, intermediate_size=128, **(sizes | fields)))
     with torch.no_grad():
         for each in model.parameters():
             each.add_(torch.randn_like(each), alpha=0.05)
@@ -40,12 +42,58 @@ def test_the_weights_come_back_as_they_went_in():
     assert (frozen, trained) == ({False}, {True})
 
 
+def test_what_a_swapped_model_saves_and_loads_is_hugging_faces(tmp_path):
+    original, model = small_bert(), pickle.loads(pickle.dumps(fuse_bert_layers(small_bert())))
+    model = copy.deepcopy(model)
+    model.load_state_dict(original.state_dict())
+    model.save_pretrained(tmp_path)
+    loaded = type(original).from_pretrained(tmp_path)
+    torch.testing.assert_close(loaded.state_dict(), original.state_dict(), rtol=0, atol=0)
+
+
+def test_each_layer_follows_its_own_modules():
+    first, second = small_bert(), small_bert(num_attention_heads=8, hidden_act="gelu_new")
+    second.bert.encoder.layer[1].attention.self.dropout.p = 0
+    wrapper = fuse_bert_layers(torch.nn.ModuleList([first, second]))
+    configs = [layer.fused.config for model in wrapper for layer in model.bert.encoder.layer]
+    assert [(each.heads, each.exact_gelu, each.attn_dropout_ratio) for each in configs[1:]] == [
+        (2, True, 0.1),
+        (8, False, 0.1),
+        (8, False, 0),
+    ]
+
+
+def test_a_padding_mask_reaches_the_layers_with_no_row_for_each_query():
+    model = small_bert()
+    ids, padding = torch.ones(1, 3).long(), torch.tensor([[1, 1, 0]])
+    model(ids, padding, output_hidden_states=True)
+    fuse_bert_layers(model)
+    masks = []
+    for layer in model.bert.encoder.layer:
+        layer.fused.forward = lambda x, mask: masks.append(mask) or x
+    model(ids, padding)
+    model.bert(ids, padding)
+    assert [mask.tolist() for mask in masks] == 4 * [[[[[0, 0, -math.inf]]]]]
+
+
+class Adapted(torch.nn.Linear):
+    pass
+
+
 @pytest.mark.parametrize(
-    ("fields", "message"),
-    [({"is_decoder": True}, "is a decoder"), ({"hidden_act": "relu"}, "hidden_act is 'relu'")],
+    ("fields", "change", "message"),
+    [
+        ({"is_decoder": True}, id, "is_decoder is True"),
+        ({"hidden_act": "relu"}, id, "hidden_act is 'relu'"),
+        ({"attn_implementation": "flex_attention"}, id, "needs 'eager' or 'sdpa'"),
+        ({}, lambda part: setattr(part, "key", Adapted(64, 64)), "Adapted at attention.self.key"),
+        ({}, lambda part: part.register_forward_hook(print), "hook on attention.self"),
+        ({}, lambda part: part.key.requires_grad_(False), "only some are frozen"),
+    ],
 )
-def test_what_the_layer_cannot_do_is_refused_and_left_alone(fields, message):
+def test_what_the_layer_cannot_do_is_refused_and_left_alone(fields, change, message):
     model = small_bert(**fields)
+    change(model.bert.encoder.layer[1].attention.self)
     names = list(model.state_dict())
     with pytest.raises(ValueError, match=message):
         fuse_bert_layers(model)

@@ -1,6 +1,7 @@
 """The fused layer against a float64 one."""
 
 import copy
+import dataclasses
 import itertools
 import json
 import math
@@ -32,6 +33,12 @@ def random_layer(device, dtype, *sizes, **fields):
             deviation = each.shape[1] ** -0.5 if each.dim() == 2 else 0.2
             each.normal_(1 if name in ("attn_nw", "norm_w") else 0, deviation)
     return module.to(dtype)
+
+
+def changed(module, **fields):
+    other = DeepSpeedTransformerLayer(dataclasses.replace(module.config, **fields))
+    other.to(module.norm_w).load_state_dict(module.state_dict())
+    return other
 
 
 def random_input(module, batch, length):
@@ -68,6 +75,7 @@ def test_the_output_and_all_13_gradients(cuda, dtype, pre):
             (3, 1, 128, 2, -1),
             (8, 21, 160, 2, -1),
             (5, 50, 1600, 25, 1000),
+            (8, 128, 1600, 2, 8),
             (1, 2048, 256, 4, -1),
             (40, 128, 1024, 16, -1),
             (2, 70, 8192, 64, 512),
@@ -87,9 +95,8 @@ def dropout_factors(module, x, run):
     heads = module.config.heads
 
     def probe(x, hidden_dropout=True, **values):
-        other = copy.deepcopy(module).float()
-        other.config.pre_layer_norm = True
-        other.config.hidden_dropout_ratio *= hidden_dropout
+        ratio = module.config.hidden_dropout_ratio * hidden_dropout
+        other = changed(module, pre_layer_norm=True, hidden_dropout_ratio=ratio).float()
         with torch.no_grad():
             for name, each in other.named_parameters():
                 each[:] = values.get(name, 0)
@@ -150,9 +157,13 @@ def test_the_memory_flags_save_memory_and_change_no_bit(cuda, pre):
     x = random_input(module, 8, 200)
     results, held = [], []
     for gelu, norms in itertools.product((False, True), repeat=2):
-        config = module.config
-        config.gelu_checkpoint = config.attn_dropout_checkpoint = gelu
-        config.normalize_invertible = config.stochastic_mode = norms
+        module = changed(
+            module,
+            gelu_checkpoint=gelu,
+            attn_dropout_checkpoint=gelu,
+            normalize_invertible=norms,
+            stochastic_mode=norms,
+        )
         torch.manual_seed(1)
         results.append(results_of(module, x))
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
@@ -162,8 +173,15 @@ def test_the_memory_flags_save_memory_and_change_no_bit(cuda, pre):
     assert all(all(map(torch.equal, results[0], other)) for other in results[1:])
     assert held == sorted(set(held), reverse=True)
     # cuBLASLt may do this one in the forward pass, and round otherwise.
-    config.exact_gelu = False
-    assert_is_right(module.eval(), x)
+    assert_is_right(changed(module, exact_gelu=False).eval(), x)
+
+
+def test_a_config_can_be_changed_for_the_next_layer(cuda):
+    module = random_layer(cuda, torch.float16)
+    x = random_input(module, 2, 50)
+    before = module(x)
+    vars(module.config).update(heads=8, hidden_dropout_ratio=0.3, causal=True)
+    assert torch.equal(module(x), before)
 
 
 def test_a_retained_graph_gives_the_same_gradients_again(cuda):
@@ -294,10 +312,13 @@ def test_a_bad_config_is_refused_by_name():
     for fields, message in [
         ({"hidden_size": -1}, "hidden_size is -1"),
         ({"heads": 3}, "128 with 3 heads"),
-        ({"heads": 32}, "in steps of 8"),
+        ({"heads": 32}, "a multiple of 8"),
         ({"hidden_size": 32768, "heads": 256}, "from 8 to 16384"),
         ({"intermediate_size": 100}, "intermediate size is 100"),
         ({"hidden_dropout_ratio": 1}, "hidden_dropout_ratio is 1"),
+        ({"attn_dropout_ratio": None}, "attn_dropout_ratio is None"),
+        ({"layer_norm_eps": -1}, "layer_norm_eps is -1"),
+        ({"sparsity_config": {"mode": "fixed"}}, "sparsity_config is a dict"),
         ({"initializer_range": -1}, "initializer_range is -1"),
         ({"sparsity_config": BigBirdSparsityConfig(3)}, "sparsity_config has 3 heads"),
     ]:

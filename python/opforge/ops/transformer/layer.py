@@ -1,7 +1,9 @@
 """The fused encoder layer."""
 
+import copy
 import functools
 import math
+import numbers
 import random
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -54,19 +56,22 @@ def _shapes(hidden: int, intermediate: int) -> dict[str, tuple[int, ...]]:
 
 
 def _check_config(config: DeepSpeedTransformerConfig, intermediate: int) -> None:
-    sizes = {
+    sizes: dict[str, Any] = {
         "hidden_size": config.hidden_size,
         "heads": config.heads,
         "intermediate_size": intermediate,
     }
     for name, size in sizes.items():
-        if not isinstance(size, int) or not 0 < size < 2**31:
+        if not isinstance(size, numbers.Integral) or not 0 < int(size) < 2**31:
             raise ValueError(f"{name} is {size!r}, and must be a positive whole number")
-    _native.LayerShape((1, 1, *sizes.values()), 0, True, False, False).saved_bytes()
+    _native.LayerShape((1, 1, *map(int, sizes.values())), 0, True, False, False).saved_bytes()
     for name in ("attn_dropout_ratio", "hidden_dropout_ratio"):
         ratio = getattr(config, name)
-        if ratio != -1 and not 0 <= ratio < 1:
-            raise ValueError(f"{name} is {ratio}, and must be at least 0 and below 1")
+        if not (isinstance(ratio, numbers.Real) and (ratio == -1 or 0 <= float(ratio) < 1)):
+            raise ValueError(f"{name} is {ratio!r}, and must be at least 0 and below 1")
+    epsilon: Any = config.layer_norm_eps
+    if not (isinstance(epsilon, numbers.Real) and 0 <= float(epsilon) < math.inf):
+        raise ValueError(f"layer_norm_eps is {epsilon!r}, and must be a number from 0 up")
 
 
 def _layout_of(config: DeepSpeedTransformerConfig) -> Layout | None:
@@ -74,6 +79,8 @@ def _layout_of(config: DeepSpeedTransformerConfig) -> Layout | None:
     sparsity = config.sparsity_config
     if sparsity is None:
         return None
+    if not hasattr(sparsity, "make_layout"):
+        raise ValueError(f"sparsity_config is a {type(sparsity).__name__}, not a SparsityConfig")
     state = random.getstate()
     try:
         random.seed(config.seed)
@@ -105,7 +112,10 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
         intermediate = wanted if wanted > 0 else 4 * config.hidden_size
         _check_config(config, intermediate)
         self.config = config
-        self._shapes = _shapes(config.hidden_size, intermediate)
+        # As in DeepSpeed, the config may be changed for the next layer.
+        self._fixed = copy.copy(config)
+        self._fixed.heads = int(config.heads)
+        self._shapes = _shapes(int(config.hidden_size), int(intermediate))
         self._layout = _layout_of(config)
         if initial_weights is None and initial_biases is None:
             for name, shape in self._shapes.items():
@@ -167,7 +177,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
         ):
             raise ValueError(
                 f"hidden_states is {list(x.shape)}, and the sparse layout is for a max_seq_length "
-                f"of {self.config.max_seq_length}"
+                f"of {self._fixed.max_seq_length}"
             )
         tensors = common.autocast(x, *(getattr(self, name) for name in _NAMES))
         for name, tensor in zip(_NAMES, tensors[1:], strict=True):
@@ -186,7 +196,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
                 f"attention_mask is {list(mask.shape)}, and must have four dimensions, as in "
                 f"{[batch, 1, 1, length]}"
             )
-        common.check_broadcasts("attention_mask", mask, (batch, self.config.heads, length, length))
+        common.check_broadcasts("attention_mask", mask, (batch, self._fixed.heads, length, length))
         if mask.dtype != torch.bool and not mask.is_floating_point():
             raise TypeError(f"attention_mask is {mask.dtype}, and must be bool or floating")
         by_key = mask.shape[1] == 1 and (mask.shape[2] == 1 or mask.stride(2) == 0)
@@ -211,7 +221,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
         A list given as `grads` collects [gradient, label] in the backward pass. As in DeepSpeed,
         the other arguments are ignored.
         """
-        config = self.config
+        config = self._fixed
         tensors = self._tensors(hidden_states)
         if grads is not None:
             tensors[1:] = (tensor.view_as(tensor) for tensor in tensors[1:])
@@ -239,4 +249,4 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
             ],
             [*dropouts, float(config.layer_norm_eps)],
         )
-        return (out,) if config.return_tuple else out
+        return (out,) if self.config.return_tuple else out
