@@ -15,6 +15,8 @@ Json measure_adam();
 Json measure_launch(const Path& nvrtc, const Path& scale_op);
 /// From an existing context to the end of fused_adam's first launch.
 Json measure_first_launch();
+/// From the settings to a variant's artifact for sm_90, with no GPU. An empty name means the first.
+Json measure_resolve(const std::string& op, const std::string& variant);
 /// The same with NVRTC and the driver alone. It compiles and saves `cubin` if that does not exist.
 Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin);
 Json fill_cache(int entries);

@@ -78,6 +78,21 @@ Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
   return {{"ms", milliseconds}};
 }
 
+Json measure_resolve(const std::string& op, const std::string& variant) {
+  const auto source = builtin_catalog().open(op);
+  const Stopwatch watch;
+  Resolver resolver(Settings::from_environment());
+  Compiler compiler(Compiler::Isolation::users_sources);
+  const Resolved resolved = resolver.resolve(
+      *source, variant.empty() ? source->variants().front() : source->variant(variant), {.sm = 90},
+      compiler);
+  const double milliseconds = watch.milliseconds();
+  constexpr std::array origins = {"bundle", "cache", "remote", "compiler", "worker"};
+  return {{"ms", milliseconds},
+          {"origin", origins.at(static_cast<std::size_t>(resolved.origin))},
+          {"bytes", encode_artifact(resolved.artifact).size()}};
+}
+
 Json fill_cache(int entries) {
   Cache cache(Settings::from_environment().cache);
   for (int index = 0; index < entries; ++index) {

@@ -28,6 +28,9 @@ Json measure(const Strings& words) {
   if (name == "bare-first-launch") {
     return measure_bare_first_launch(words.at(1), words.at(2));
   }
+  if (name == "resolve") {
+    return measure_resolve(words.at(1), words.at(2));
+  }
   if (name == "fill-cache") {
     return fill_cache(std::stoi(words.at(1)));
   }

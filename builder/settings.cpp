@@ -2,7 +2,8 @@
 
 #include "builder/probe/installation.hpp"
 #include "support/environment.hpp"
-#include "support/format.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -17,6 +18,33 @@ std::optional<Path> cache_folder() {
   // A home that does not exist is not ours to create.
   const auto home = environment_path("HOME");
   return home && is_folder(*home) ? std::optional(*home / ".cache/opforge") : std::nullopt;
+}
+
+std::optional<std::chrono::milliseconds> duration_in(const char* variable) {
+  const auto text = environment_text(variable);
+  const auto duration = parse_duration(text.value_or(""));
+  if (text && !duration) {
+    warn_once(variable, formatted("ignoring {}={}: write a time like 0.5s, 90 or 7d.", variable,
+                                  quote(*text)));
+  }
+  return duration;
+}
+
+RemoteSettings remote_at(const std::string& url) {
+  RemoteSettings remote{.address = RedisAddress::parse(url),
+                        .secret = environment_text("OPFORGE_REMOTE_SECRET").value_or(""),
+                        .read_only = environment_flag("OPFORGE_REMOTE_READ_ONLY", false)};
+  // A file that a secret is read from often ends in a line break.
+  remote.secret = std::string(trim(remote.secret));
+  if (remote.secret.empty()) {
+    throw Error(ErrorCode::invalid_argument,
+                "what comes from it gets executed, so it needs OPFORGE_REMOTE_SECRET too");
+  }
+  remote.timeout = duration_in("OPFORGE_REMOTE_TIMEOUT").value_or(remote.timeout);
+  remote.lifetime = std::chrono::ceil<std::chrono::seconds>(
+      duration_in("OPFORGE_REMOTE_TTL").value_or(remote.lifetime));
+  remote.lease = duration_in("OPFORGE_TEST_LEASE").value_or(remote.lease);
+  return remote;
 }
 
 }  // namespace
@@ -40,6 +68,14 @@ Settings Settings::from_environment() {
   const bool no_nvrtc = to_lower(trim(environment_text("OPFORGE_NVRTC").value_or(""))) == "none";
   settings.nvrtc = no_nvrtc ? "none" : environment_path("OPFORGE_NVRTC");
   settings.jit = environment_flag("OPFORGE_JIT", true);
+  settings.record = environment_path("OPFORGE_RECORD");
+  try {
+    if (const auto url = environment_text("OPFORGE_REMOTE")) {
+      settings.remote = remote_at(*url);
+    }
+  } catch (const Error& error) {
+    settings.remote_problem = formatted("cannot use OPFORGE_REMOTE: {}.", error.what());
+  }
 
   settings.forced_target = Target::from_name(environment_text("OPFORGE_TEST_TARGET").value_or(""));
   if (const auto limit = parse_integer(environment_text("OPFORGE_TEST_COMPILE_MS").value_or(""))) {

@@ -6,6 +6,7 @@
 
 #include "builder/probe/target.hpp"
 #include "cache/cache.hpp"
+#include "cache/remote/server.hpp"
 
 namespace opforge::internal {
 
@@ -18,6 +19,11 @@ struct Settings {
   Paths bundles;
   /// OPFORGE_NVRTC.
   std::optional<Path> nvrtc;
+  std::optional<RemoteSettings> remote;
+  /// Why OPFORGE_REMOTE is set and not used.
+  std::optional<std::string> remote_problem;
+  /// OPFORGE_RECORD.
+  std::optional<Path> record;
   bool jit = true;
   /// How long the helper may take over one variant.
   std::chrono::milliseconds compile_limit = std::chrono::minutes(5);

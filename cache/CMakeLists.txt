@@ -1,2 +1,2 @@
 opforge_layer(cache opforge_support)
-target_link_libraries(opforge_cache PRIVATE deps::sqlite)
+target_link_libraries(opforge_cache PRIVATE deps::hiredis deps::sqlite)

@@ -33,6 +33,8 @@ struct Labels {
 struct Blob {
   Labels labels;
   std::string payload;
+  /// Another machine made it. Only the index keeps this, as a count.
+  bool is_copy = false;
 };
 
 inline constexpr std::uint64_t largest_blob = std::uint64_t{1} << 30;

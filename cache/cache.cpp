@@ -3,6 +3,7 @@
 #include "cache/key_lock.hpp"
 #include "cache/location.hpp"
 #include "support/error.hpp"
+#include "support/log.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -95,17 +96,23 @@ std::optional<Cache::Result> Cache::find(const Digest& key) const {
   return std::nullopt;
 }
 
-Cache::Result Cache::find_or_make(const Digest& key, const std::function<Blob()>& make) {
-  std::optional<Result> found = find(key);
+Cache::Result Cache::find_or_make(const Digest& key, const std::function<Blob()>& make,
+                                  const std::function<bool(const std::string&)>& serves) {
+  std::optional<Result> found;
+  const auto look = [&] {
+    found = find(key);
+    if (found && serves && !serves(found->payload)) {
+      found.reset();
+    }
+    return found.has_value();
+  };
+  look();
   std::optional<KeyLock> lock;
   const auto open_lock = [&](const Store& store) { lock.emplace(store.lock_path(key)); };
   if (const Store* store = found ? nullptr : with_writable_store(open_lock)) {
     std::string failure;
     try {
-      failure = wait_for_turn(lock, store->lock_path(key), settings_.longest_wait, [&] {
-        found = find(key);
-        return found.has_value();
-      });
+      failure = wait_for_turn(lock, store->lock_path(key), settings_.longest_wait, look);
     } catch (const Error& error) {
       lock.reset();
       warn_about_cache(formatted("{}. Compiling without the lock.", error.what()));
@@ -137,9 +144,28 @@ Cache::Result Cache::find_or_make(const Digest& key, const std::function<Blob()>
   }
   lock.reset();  // Those waiting need only the blob, not the index.
   if (holder != nullptr) {
-    holder->admit(file, blob.labels);
+    holder->admit(file, blob);
   }
   return {.payload = std::move(blob.payload), .made = true, .stored = holder != nullptr};
+}
+
+void Cache::leave_note(const Digest& topic, std::string_view text) const {
+  for (const Store* store : stores()) {
+    try {
+      write_atomically(store->note_path(topic), text, store->blobs().staging(), 0664);
+      return;
+    } catch (const Error& error) {
+      log_debug("{}", error.what());
+    }
+  }
+}
+
+std::string Cache::note(const Digest& topic) const {
+  std::string text;
+  for (const Store* store : stores()) {
+    text = text.empty() ? peek_file(store->note_path(topic), std::size_t{16} << 20) : text;
+  }
+  return text;
 }
 
 const Store* Cache::with_writable_store(const std::function<void(const Store&)>& work) const {

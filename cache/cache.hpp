@@ -42,7 +42,15 @@ class Cache {
 
   /// Of all the threads and processes that ask for a missing key, one runs `make`. The others get
   /// its payload or, if it throws `compile_failed` or `timed_out`, its error.
-  Result find_or_make(const Digest& key, const std::function<Blob()>& make);
+  /// An entry that `serves` rejects is made anew.
+  Result find_or_make(const Digest& key, const std::function<Blob()>& make,
+                      const std::function<bool(const std::string&)>& serves = {});
+
+  /// A small text that replaces the topic's last one, and lasts a month. It is no entry, and may be
+  /// lost without a warning.
+  void leave_note(const Digest& topic, std::string_view text) const;
+  /// Empty if there is none.
+  [[nodiscard]] std::string note(const Digest& topic) const;
 
   [[nodiscard]] const CacheSettings& settings() const { return settings_; }
   /// Why the configured folder is not used at all, if so.

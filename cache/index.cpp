@@ -32,10 +32,10 @@ Index::Index(const std::string& path) : database_(path), stored_(path != ":memor
   }
 }
 
-void Index::add(const BlobFile& file, const Labels& labels) {
+void Index::add(const BlobFile& file, const Blob& blob) {
   database_.transaction([&] {
-    put(file, labels);
-    count("store", file.key.hex());
+    put(file, blob.labels);
+    count(blob.is_copy ? "copy" : "store", file.key.hex());
   });
 }
 
@@ -115,7 +115,10 @@ Statistics Index::statistics(const std::string& kind) {
     return database_.integer("SELECT count FROM statistics WHERE kind = ? AND event = ?",
                              {kind, event});
   };
-  return {.hits = total("hit"), .stores = total("store"), .evictions = total("eviction")};
+  return {.hits = total("hit"),
+          .stores = total("store"),
+          .evictions = total("eviction"),
+          .copies = total("copy")};
 }
 
 void Index::reset_statistics() {

@@ -20,6 +20,7 @@ struct Statistics {
   std::int64_t hits = 0;
   std::int64_t stores = 0;
   std::int64_t evictions = 0;
+  std::int64_t copies = 0;
 };
 
 /// The SQLite index of a blob folder. Only its counts of use cannot be rebuilt from the blobs.
@@ -30,7 +31,7 @@ class Index {
 
   [[nodiscard]] bool is_stored() const { return stored_; }
 
-  void add(const BlobFile& file, const Labels& labels);
+  void add(const BlobFile& file, const Blob& blob);
   void add_hits(const std::vector<Digest>& keys);
   void record_evictions(const std::vector<Digest>& keys);
 

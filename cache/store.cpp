@@ -18,6 +18,7 @@ namespace {
 constexpr std::int64_t reconcile_after_seconds = 600;
 /// No compile runs this long, so a lock or a temporary file of this age has been abandoned.
 constexpr std::int64_t abandoned_after_seconds = 3600;
+constexpr std::int64_t forgotten_after_seconds = 30 * 24 * 3600;
 /// Hits past this go uncounted until the index takes in the journal.
 constexpr std::uint64_t largest_hit_journal = 1 << 20;
 
@@ -31,6 +32,15 @@ std::vector<Digest> take_hits(const Path& journal) {
     std::memcpy(keys[index].bytes.data(), &bytes[index * sizeof(Digest)], sizeof(Digest));
   }
   return keys;
+}
+
+void remove_older(const Path& folder, std::int64_t seconds) {
+  for (const Path& path : list_folder(folder)) {
+    const auto status = status_of(path);
+    if (status && std::time(nullptr) - status->st_mtime >= seconds) {
+      remove_file(path);
+    }
+  }
 }
 
 void remove_index(const Path& file) {
@@ -62,6 +72,10 @@ Path Store::lock_path(const Digest& key) const {
   return blobs_.root() / "locks" / key.hex();
 }
 
+Path Store::note_path(const Digest& topic) const {
+  return blobs_.root() / "notes" / topic.hex();
+}
+
 std::optional<Blob> Store::read(const Digest& key) const {
   auto blob = blobs_.read(key);
   if (blob) {
@@ -78,9 +92,9 @@ BlobFile Store::write(const Digest& key, const Blob& blob) const {
   return {.key = key, .bytes = bytes, .last_used = std::chrono::nanoseconds(now).count()};
 }
 
-void Store::admit(const BlobFile& file, const Labels& labels) const {
+void Store::admit(const BlobFile& file, const Blob& blob) const {
   with_index([&](Index& index) {
-    index.add(file, labels);
+    index.add(file, blob);
     const auto age = std::abs(std::time(nullptr) - index.reconciled_at().value_or(0));
     if (index.total_bytes() > capacity_ || age > reconcile_after_seconds) {
       refresh(index);
@@ -145,6 +159,7 @@ Cleanup Store::clear() const {
     discard(file, cleanup);
   }
   sweep_leftovers();
+  remove_older(blobs_.root() / "notes", 0);
   with_index([&](Index& index) {
     refresh(index);
     index.reset_statistics();
@@ -230,14 +245,9 @@ bool Store::discard(const BlobFile& file, Cleanup& cleanup) const {
 }
 
 void Store::sweep_leftovers() const {
-  for (const Path& folder : {blobs_.staging(), blobs_.root() / "locks"}) {
-    for (const Path& path : list_folder(folder)) {
-      const auto status = status_of(path);
-      if (status && std::time(nullptr) - status->st_mtime > abandoned_after_seconds) {
-        remove_file(path);
-      }
-    }
-  }
+  remove_older(blobs_.staging(), abandoned_after_seconds);
+  remove_older(blobs_.root() / "locks", abandoned_after_seconds);
+  remove_older(blobs_.root() / "notes", forgotten_after_seconds);
 }
 
 }  // namespace opforge::internal

@@ -13,6 +13,7 @@
 //
 //   v1/blobs/, v1/tmp/   see BlobFolder
 //   v1/locks/<key>       see KeyLock
+//   v1/notes/<topic>     see `Cache::leave_note`
 //   v1/index.sqlite      see Index
 //   v1/hits              the 32-byte key of each hit that the index has not yet counted
 //
@@ -50,7 +51,11 @@ class Store {
   /// Makes the blob visible to readers. `admit` must follow.
   [[nodiscard]] BlobFile write(const Digest& key, const Blob& blob) const;
   /// Indexes a blob that was just written, and evicts others if the store is over its cap.
-  void admit(const BlobFile& file, const Labels& labels) const;
+  void admit(const BlobFile& file, const Blob& blob) const;
+
+  /// To read without counting a use.
+  [[nodiscard]] const BlobFolder& blobs() const { return blobs_; }
+  [[nodiscard]] Path note_path(const Digest& topic) const;
 
   [[nodiscard]] std::vector<IndexEntry> entries(Freshness freshness) const;
   [[nodiscard]] Statistics statistics(const std::string& kind) const;

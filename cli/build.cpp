@@ -17,6 +17,7 @@ namespace {
 struct BuildFlags {
   PrebuildOptions options;
   SourceFlags source;
+  Strings records;
   std::string output;
 };
 
@@ -39,15 +40,20 @@ Json json_of(const PrebuildResult& result) {
   for (const auto& skip : result.skipped) {
     skipped.push_back({{"op", skip.op}, {"target", skip.target}, {"reason", skip.reason}});
   }
-  return {{"compiled", result.compiled}, {"cached", result.cached},
-          {"failed", result.failed},     {"targets", target_names(result.targets)},
-          {"skipped", skipped},          {"errors", result.errors}};
+  return {{"compiled", result.compiled},
+          {"cached", result.cached},
+          {"failed", result.failed},
+          {"fetched", result.fetched},
+          {"targets", target_names(result.targets)},
+          {"skipped", skipped},
+          {"errors", result.errors}};
 }
 
 int run_build(BuildFlags flags, bool json) {
   PrebuildOptions& options = flags.options;
   options.source = flags.source.source();
   options.kernels = flags.source.kernels;
+  options.records = {flags.records.begin(), flags.records.end()};
   options.on_progress = show_progress;
   if (!flags.output.empty()) {
     options.output = flags.output;
@@ -64,9 +70,10 @@ int run_build(BuildFlags flags, bool json) {
     print_line(json_text(json_of(result)));
   } else {
     const std::string targets = join(target_names(result.targets), " ");
-    print_line(formatted("{} compiled, {} cached, {} failed in {:.1f} s{}", result.compiled,
-                         result.cached, result.failed, watch.seconds(),
-                         targets.empty() ? "" : ", for " + targets));
+    print_line(formatted(
+        "{} compiled, {} cached, {} failed in {:.1f} s{}{}", result.compiled, result.cached,
+        result.failed, watch.seconds(), targets.empty() ? "" : ", for " + targets,
+        result.fetched == 0 ? "" : formatted("; {} came from the remote", result.fetched)));
     if (options.output) {
       print_line(result.errors.empty() ? "wrote the bundle " + flags.output : "wrote no bundle");
     }
@@ -88,6 +95,9 @@ void add_build_command(CLI::App& app, Invocation& invocation) {
                   "Built-in ops by name, .cu files, and folders that have an op.toml")
       ->type_name("OP|PATH");
   command.add_flag("--all", options.all, "Every built-in op");
+  add_repeated_flag(command, "--from", flags->records, "RECORD",
+                    "What a run collected in OPFORGE_RECORD");
+  command.add_flag("--remote", options.remote, "Have the workers of OPFORGE_REMOTE compile");
   add_arch_flag(command, options.arch, "The targets");
   command
       .add_option("-j,--jobs", options.jobs,

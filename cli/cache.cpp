@@ -1,8 +1,8 @@
 #include <array>
-#include <ctime>
 
 #include "builder/compile/cache_admin.hpp"
-#include "builder/settings.hpp"
+#include "builder/report/cluster_status.hpp"
+#include "cli/cache_why.hpp"
 #include "cli/flags.hpp"
 #include "cli/terminal.hpp"
 #include "support/format.hpp"
@@ -12,19 +12,31 @@
 namespace opforge::internal {
 namespace {
 
-/// In UTC, as ISO 8601 writes it.
 std::string time_text(std::int64_t nanoseconds) {
-  const std::time_t seconds = nanoseconds / 1'000'000'000;
-  std::tm parts{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&seconds, &parts));
-  return text.data();
+  return format_time(nanoseconds / 1'000'000'000);
 }
 
-int show_stats(const Cache& cache, bool json) {
-  const CacheSummary summary = summarize(cache, Freshness::reconciled);
+void add_remote_rows(const ClusterStatus& remote, std::vector<Strings>& rows) {
+  rows.push_back({"remote", summary_of(remote)});
+  if (!remote.problem.empty()) {
+    return;
+  }
+  rows.push_back(
+      {"on the remote", formatted("{} hits, {} stores, {} in use", remote.usage.hits,
+                                  remote.usage.stores, format_size(remote.usage.bytes))});
+  rows.push_back(
+      {"queue", formatted("{} waiting, {} running", remote.queue.waiting, remote.queue.running)});
+  for (const Worker& worker : remote.workers) {
+    rows.push_back({"worker", formatted("{}, with NVRTC {}, {} at a time", worker.name,
+                                        join(releases_of(worker), " and "), worker.slots)});
+  }
+}
+
+int show_stats(Resolver& resolver, bool json) {
+  const CacheSummary summary = summarize(resolver.cache(), Freshness::reconciled);
   const Strings folders(summary.folders.begin(), summary.folders.end());
-  const auto& [hits, stores, evictions] = summary.statistics;
+  const auto& [hits, stores, evictions, copies] = summary.statistics;
+  const auto remote = cluster_status(resolver);
   if (json) {
     print_line(json_text({{"entries", summary.entries},
                           {"bytes", summary.bytes},
@@ -33,24 +45,30 @@ int show_stats(const Cache& cache, bool json) {
                           {"hits", hits},
                           {"compiles", stores},
                           {"evictions", evictions},
-                          {"folders", folders}}));
+                          {"fetched", copies},
+                          {"folders", folders},
+                          {"remote", json_of(remote)}}));
   } else {
-    print_table(
-        {{"folder", folders.empty() ? "none" : join(folders, ", ")},
-         {"entries", std::to_string(summary.entries)},
-         {"size", formatted("{} of {}", format_size(summary.bytes), format_size(summary.capacity))},
-         {"probe results", std::to_string(summary.probe_results)},
-         {"on this node",
-          formatted("{} hits, {} compiles, {} evictions", hits, stores, evictions)}});
+    std::vector<Strings> rows = {
+        {"folder", folders.empty() ? "none" : join(folders, ", ")},
+        {"entries", std::to_string(summary.entries)},
+        {"size", formatted("{} of {}", format_size(summary.bytes), format_size(summary.capacity))},
+        {"probe results", std::to_string(summary.probe_results)},
+        {"on this node", formatted("{} hits, {} compiles, {} fetched, {} evictions", hits, stores,
+                                   copies, evictions)}};
+    if (remote) {
+      add_remote_rows(*remote, rows);
+    }
+    print_table(rows);
   }
   return exit_done;
 }
 
-int show_list(const Cache& cache, bool json) {
+int show_list(Resolver& resolver, bool json) {
   Json entries = Json::array();
   std::vector<Strings> rows = {
       {"op", "variant", "target", "size", "hits", "last used", "compiler", "key"}};
-  for (const auto& [file, labels, hits] : list_kernels(cache)) {
+  for (const auto& [file, labels, hits] : list_kernels(resolver.cache())) {
     entries.push_back({{"op", labels.name},
                        {"variant", labels.variant},
                        {"target", labels.target},
@@ -87,22 +105,22 @@ int show_cleanup(const Cleanup& cleanup, const char* adjective, bool json) {
   return cleanup.failures.empty() ? exit_done : exit_failed;
 }
 
-int verify(const Cache& cache, bool json) {
-  return show_cleanup(maintain(cache, &Store::verify), " as damaged", json);
+int verify(Resolver& resolver, bool json) {
+  return show_cleanup(maintain(resolver.cache(), &Store::verify), " as damaged", json);
 }
 
-int prune(const Cache& cache, bool json) {
-  return show_cleanup(maintain(cache, &Store::prune), "", json);
+int prune(Resolver& resolver, bool json) {
+  return show_cleanup(maintain(resolver.cache(), &Store::prune), "", json);
 }
 
-int clear(const Cache& cache, bool json) {
-  return show_cleanup(maintain(cache, &Store::clear), "", json);
+int clear(Resolver& resolver, bool json) {
+  return show_cleanup(maintain(resolver.cache(), &Store::clear), "", json);
 }
 
 struct Action {
   const char* name;
   const char* help;
-  int (*run)(const Cache&, bool json);
+  int (*run)(Resolver&, bool json);
 };
 
 constexpr std::array<Action, 5> actions = {{
@@ -114,18 +132,16 @@ constexpr std::array<Action, 5> actions = {{
 }};
 
 int run_action(const Action& action, bool json) {
-  const Settings settings = Settings::from_environment();
-  if (settings.cache_size_problem) {
-    if (action.run == prune) {
-      throw Error(ErrorCode::invalid_argument, *settings.cache_size_problem);
-    }
-    warn_once("cache size", *settings.cache_size_problem);
+  Settings settings = Settings::from_environment();
+  if (settings.cache_size_problem && action.run == prune) {
+    throw Error(ErrorCode::invalid_argument, *settings.cache_size_problem);
   }
-  const Cache cache(settings.cache);
-  if (cache.refusal()) {
-    warn_about_cache(*cache.refusal() + ".");
+  settings.bundles.clear();
+  Resolver resolver(std::move(settings));
+  if (const auto& refusal = resolver.cache().refusal()) {
+    warn_about_cache(*refusal + ".");
   }
-  return action.run(cache, json);
+  return action.run(resolver, json);
 }
 
 }  // namespace
@@ -140,6 +156,13 @@ void add_cache_command(CLI::App& app, Invocation& invocation) {
     subcommand.callback(
         [&] { invocation.run = [&] { return run_action(action, invocation.json); }; });
   }
+  const auto op = std::make_shared<std::string>();
+  CLI::App& why = *command.add_subcommand("why", "Explain an op's last miss");
+  why.add_option("op", *op, "An op's name, or its path")->type_name("OP|PATH")->required();
+  add_json_flag(why, invocation);
+  why.callback([op, &invocation] {
+    invocation.run = [op, &invocation] { return show_why(*op, invocation.json); };
+  });
 }
 
 }  // namespace opforge::internal

@@ -33,6 +33,7 @@ int parse_and_run(int count, char** arguments) {
   add_source_command(app, invocation);
   add_check_command(app, invocation);
   add_cache_command(app, invocation);
+  add_worker_command(app, invocation);
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/report/cluster_status.hpp"
 #include "cli/terminal.hpp"
 #include "support/format.hpp"
 
@@ -155,6 +156,7 @@ void print_environment(const Report& report) {
             formatted("{} entries, {} of {}", report.cache.entries, format_size(report.cache.bytes),
                       format_size(report.cache.capacity)));
   print_row("bundles", list(report.bundles));
+  print_row("remote", report.remote ? summary_of(*report.remote) : "none");
   const auto& shared_memory = report.host.shared_memory_bytes;
   print_row("shared memory (/dev/shm) size",
             shared_memory ? format_size(*shared_memory) : "unknown");

@@ -24,6 +24,7 @@ opforge_dependency(cli11 HEADER CLI/CLI.hpp PACKAGE libcli11-dev)
 opforge_dependency(toml HEADER toml++/toml.h PACKAGE libtomlplusplus-dev)
 opforge_dependency(json HEADER nlohmann/json.hpp PACKAGE nlohmann-json3-dev)
 opforge_dependency(sqlite HEADER sqlite3.h LIBRARY libsqlite3.a sqlite3 PACKAGE libsqlite3-dev)
+opforge_dependency(hiredis HEADER hiredis/hiredis.h LIBRARY libhiredis.a hiredis PACKAGE libhiredis-dev)
 opforge_dependency(sodium HEADER sodium.h LIBRARY libsodium.a sodium PACKAGE libsodium-dev)
 opforge_dependency(cuda HEADER cuda.h HINTS ${OPFORGE_CUDA_HINTS}
   PACKAGE "pip install nvidia-cuda-runtime, or set CUDA_HOME")

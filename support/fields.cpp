@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "opforge/error.hpp"
+
 namespace opforge::internal {
 
 static_assert(std::endian::native == std::endian::little);
@@ -33,6 +35,32 @@ std::optional<Strings> unpack_fields(std::string_view bytes) {
     bytes.remove_prefix(size);
   }
   return fields;
+}
+
+Strings expect_fields(std::string_view bytes, std::size_t least) {
+  auto fields = unpack_fields(bytes);
+  if (!fields || fields->size() < least) {
+    throw Error(ErrorCode::io, "the data is malformed");
+  }
+  return std::move(*fields);
+}
+
+std::string pack_pairs(const std::map<std::string, std::string>& pairs) {
+  Strings fields;
+  for (const auto& [key, value] : pairs) {
+    fields.push_back(key);
+    fields.push_back(value);
+  }
+  return pack_fields(fields);
+}
+
+std::map<std::string, std::string> unpack_pairs(std::string_view bytes) {
+  Strings fields = expect_fields(bytes, 0);
+  std::map<std::string, std::string> pairs;
+  for (std::size_t at = 0; at + 1 < fields.size(); at += 2) {
+    pairs.emplace(std::move(fields[at]), std::move(fields[at + 1]));
+  }
+  return pairs;
 }
 
 }  // namespace opforge::internal

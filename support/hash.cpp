@@ -48,6 +48,25 @@ std::string to_hex(std::string_view bytes) {
   return hex;
 }
 
+std::string hmac(std::string_view secret, std::initializer_list<std::string_view> parts) {
+  start_sodium();
+  crypto_auth_hmacsha256_state state;
+  crypto_auth_hmacsha256_init(&state, reinterpret_cast<const unsigned char*>(secret.data()),
+                              secret.size());
+  for (const std::string_view part : parts) {
+    crypto_auth_hmacsha256_update(&state, reinterpret_cast<const unsigned char*>(part.data()),
+                                  part.size());
+  }
+  std::string code(hmac_size, '\0');
+  crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(code.data()));
+  return code;
+}
+
+bool are_equal_in_fixed_time(std::string_view first, std::string_view second) {
+  return first.size() == second.size() &&
+         sodium_memcmp(first.data(), second.data(), first.size()) == 0;
+}
+
 std::string random_name() {
   start_sodium();
   std::string bytes(12, '\0');

@@ -25,6 +25,12 @@ struct Digest {
 
 std::string to_hex(std::string_view bytes);
 
+inline constexpr std::size_t hmac_size = 32;
+
+/// HMAC-SHA-256 of the parts, one after another.
+std::string hmac(std::string_view secret, std::initializer_list<std::string_view> parts);
+bool are_equal_in_fixed_time(std::string_view first, std::string_view second);
+
 /// Lower-case hex digits that no other process or machine will pick.
 std::string random_name();
 

@@ -4,6 +4,8 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <ctime>
+#include <map>
 
 #include "support/format.hpp"
 
@@ -122,6 +124,30 @@ std::string format_size(std::uint64_t bytes) {
     ++unit;
   }
   return formatted("{:.{}f} {}", value, unit == 0 ? 0 : 2, units[unit]);
+}
+
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
+  static const std::map<std::string_view, double> units = {{"", 1e3},  {"ms", 1},    {"s", 1e3},
+                                                           {"m", 6e4}, {"h", 3.6e6}, {"d", 8.64e7}};
+  text = trim(text);
+  double number = 0;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+  const auto unit = units.find(trim({rest, text.end()}));
+  number *= error != std::errc() || unit == units.end() ? 0 : unit->second;
+  if (number >= 1 && number <= 3650 * units.at("d")) {
+    return std::chrono::milliseconds(std::llround(number));
+  }
+  return std::nullopt;
+}
+
+std::string format_time(std::int64_t seconds) {
+  const std::time_t time = seconds;
+  std::tm parts{};
+  std::array<char, 32> text{};
+  if (::gmtime_r(&time, &parts) != nullptr) {
+    std::strftime(text.data(), text.size(), "%FT%TZ", &parts);
+  }
+  return text.data();
 }
 
 std::string quote(std::string_view text) {

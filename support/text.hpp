@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,6 +33,12 @@ std::optional<std::int64_t> integer_after(std::string_view text, std::string_vie
 /// A byte count as people write it: `4096`, `500M`, `1.5 GB` (powers of 1000), `2 GiB` (of 1024).
 std::optional<std::uint64_t> parse_size(std::string_view text);
 std::string format_size(std::uint64_t bytes);
+
+/// Seconds, or a number with `ms`, `s`, `m`, `h` or `d`. From a millisecond to ten years.
+std::optional<std::chrono::milliseconds> parse_duration(std::string_view text);
+
+/// In UTC, as ISO 8601 writes it. The time is in seconds since 1970.
+std::string format_time(std::int64_t seconds);
 
 /// Users' text made fit for an error message: quoted, shortened, control characters escaped.
 std::string quote(std::string_view text);

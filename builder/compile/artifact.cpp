@@ -7,6 +7,17 @@
 
 namespace opforge::internal {
 
+void to_json(nlohmann::json& json, const Ingredients& ingredients) {
+  json = {{"files", ingredients.files},
+          {"options", ingredients.options},
+          {"entry", ingredients.entry},
+          {"toolchain", ingredients.toolchain}};
+}
+
+void from_json(const nlohmann::json& json, Ingredients& ingredients) {
+  ingredients = {json.at("files"), json.at("options"), json.at("entry"), json.at("toolchain")};
+}
+
 std::string encode_artifact(const Artifact& artifact) {
   nlohmann::json facts = {
       {"target", artifact.target.name()},
@@ -19,6 +30,7 @@ std::string encode_artifact(const Artifact& artifact) {
       {"request_key", artifact.request_key},
       {"nvrtc_version", artifact.nvrtc_version.number()},
       {"nvrtc_identity", artifact.nvrtc_identity},
+      {"ingredients", artifact.ingredients},
   };
   if (!artifact.parameters.empty()) {
     facts["parameters"] = encode_slots(artifact.parameters);
@@ -58,6 +70,7 @@ Artifact decode_artifact(std::string_view bytes) {
                       .request_key = facts.at("request_key"),
                       .nvrtc_version = CudaVersion::from_number(facts.at("nvrtc_version")),
                       .nvrtc_identity = facts.at("nvrtc_identity")};
+    artifact.ingredients = facts.value("ingredients", Ingredients{});
     const auto none = nlohmann::json::array();
     artifact.parameters = decode_slots(facts.value("parameters", none));
     for (const auto& each : facts.value("variables", none)) {

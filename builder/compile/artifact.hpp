@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,16 @@ struct EmulatedLine {
   std::string operation;
 };
 
+/// What goes into a compile beside its variant and its target, in a form that people can compare.
+struct Ingredients {
+  /// The start of each one's hash, by the name that a SourceSet gives it.
+  std::map<std::string, std::string> files;
+  Strings options;
+  std::string entry;
+  /// By part: NVRTC, CUDA's headers and the inspector.
+  std::map<std::string, std::string> toolchain;
+};
+
 /// One compiled kernel, and what a launch must know of it.
 struct Artifact {
   Target target;
@@ -53,12 +64,17 @@ struct Artifact {
   std::string request_key;
   CudaVersion nvrtc_version;
   std::string nvrtc_identity;
+  /// It may be absent from the JSON.
+  Ingredients ingredients;
 
   /// These are for users' kernels alone, and may be absent from the JSON.
   Slots parameters;
   std::vector<DeviceVariable> variables;
   std::vector<EmulatedLine> emulated;
 };
+
+void to_json(nlohmann::json& json, const Ingredients& ingredients);
+void from_json(const nlohmann::json& json, Ingredients& ingredients);
 
 std::string encode_artifact(const Artifact& artifact);
 

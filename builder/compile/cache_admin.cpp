@@ -25,6 +25,7 @@ CacheSummary summarize(const Cache& cache, Freshness freshness) {
     summary.statistics.hits += statistics.hits;
     summary.statistics.stores += statistics.stores;
     summary.statistics.evictions += statistics.evictions;
+    summary.statistics.copies += statistics.copies;
   }
   return summary;
 }

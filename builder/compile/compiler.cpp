@@ -35,6 +35,38 @@ Digest Toolchain::key() const {
   return Digest::of_fields({"toolchain 1", nvrtc.identity, headers_digest.hex() + preparation});
 }
 
+Ingredients ingredients_of(const Request& request, const Toolchain* toolchain) {
+  Ingredients ingredients{.options = request.options, .entry = request.entry};
+  for (const auto& [name, text] : request.headers->files) {
+    ingredients.files.emplace(name, Digest::of(text).hex().substr(0, 12));
+  }
+  if (toolchain == nullptr) {
+    return ingredients;
+  }
+  const NvrtcInstall& nvrtc = toolchain->nvrtc;
+  ingredients.toolchain = {
+      {"NVRTC", formatted("{} ({})", nvrtc.abilities.version.text(), nvrtc.identity.substr(0, 8))}};
+  if (toolchain->headers) {
+    ingredients.toolchain["CUDA's headers"] =
+        formatted("{} ({})", toolchain->headers->version.text(),
+                  toolchain->headers_digest.hex().substr(0, 8));
+  }
+  if (request.from_user()) {
+    ingredients.toolchain["opforge-inspect"] =
+        has_inspector() ? formatted("version {}", preparation_version) : "absent";
+  }
+  return ingredients;
+}
+
+void Compiler::confine(const Toolchain& toolchain, std::uint64_t memory) {
+  const Paths folders = toolchain.headers.value_or(CudaHeaders{}).folders;
+  isolation_ = Isolation::always;
+  // NVRTC's libraries are loaded while they can still be read.
+  helper_.begin_with("describe", {toolchain.nvrtc.file.path.native()});
+  helper_.confine(memory, folders);
+  inspector_.confine(memory, folders);
+}
+
 NvrtcAbilities Compiler::describe(const Path& library) {
   if (isolation_ != Isolation::always) {
     return ask_nvrtc(library);
@@ -60,6 +92,7 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
     }
     artifact.request_key = request.key().hex();
     artifact.nvrtc_identity = toolchain.nvrtc.identity;
+    artifact.ingredients = ingredients_of(request, &toolchain);
     log_debug(
         "compiled {} with NVRTC {} in {:.1f} ms ({} registers, {} bytes of stack, {} spilled)",
         request.description(), version.text(), watch.milliseconds(), artifact.registers,

@@ -35,6 +35,9 @@ struct Toolchain {
   [[nodiscard]] Digest key() const;
 };
 
+/// With no toolchain, it names none.
+Ingredients ingredients_of(const Request& request, const Toolchain* toolchain);
+
 /// Runs NVRTC for one thread, in this process or in a helper that it keeps between compiles.
 class Compiler {
  public:
@@ -47,6 +50,10 @@ class Compiler {
 
   Compiler() = default;
   explicit Compiler(Isolation isolation) : isolation_(isolation) {}
+
+  /// From now on, its processes have so much memory, and can read only the toolchain's headers.
+  /// Call it first of all.
+  void confine(const Toolchain& toolchain, std::uint64_t memory);
 
   NvrtcAbilities describe(const Path& library);
 

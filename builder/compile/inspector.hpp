@@ -21,6 +21,8 @@ std::string missing_inspector_message();
 /// A fault of the source throws `compile_failed` in the form of NVRTC's log.
 class Inspector {
  public:
+  void confine(std::uint64_t memory, const Paths& readable) { program_.confine(memory, readable); }
+
   /// An encoded Outline.
   std::string outline(const Inspection& inspection, bool with_instances);
   Slice slice(const Inspection& inspection);

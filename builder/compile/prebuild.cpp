@@ -4,9 +4,9 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <variant>
 
-#include "builder/compile/outlines.hpp"
-#include "builder/generate/kernel_name.hpp"
+#include "builder/compile/op_selection.hpp"
 #include "builder/probe/arch_list.hpp"
 #include "builder/probe/driver.hpp"
 #include "builder/probe/host.hpp"
@@ -17,92 +17,6 @@
 
 namespace opforge::internal {
 namespace {
-
-struct OpToBuild {
-  std::shared_ptr<const OpSource> source;
-  std::vector<Variant> variants;
-  /// Of a file.
-  std::optional<Outline> outline;
-};
-using Ops = std::vector<OpToBuild>;
-
-/// Gives each op those of the named kernels that it has.
-void choose_kernels(Ops& ops, const Strings& kernels) {
-  for (OpToBuild& op : ops) {
-    if (!op.source->is_builtin()) {
-      op.variants.clear();
-    }
-  }
-  for (const auto& kernel : kernels) {
-    Strings refusals;
-    std::size_t asked = 0;
-    for (OpToBuild& op : ops) {
-      try {
-        if (!op.source->is_builtin()) {
-          ++asked;
-          op.variants.push_back(choose_variant(*op.source, op.outline, kernel));
-        }
-      } catch (const Error& error) {
-        refusals.emplace_back(error.what());
-      }
-    }
-    if (refusals.size() == asked) {
-      throw Error(ErrorCode::invalid_argument, join(refusals, "\n"));
-    }
-  }
-}
-
-OpToBuild open_op(Resolver& resolver, std::shared_ptr<const OpSource> source, bool all_kernels) {
-  OpToBuild op{.source = std::move(source)};
-  op.variants = op.source->variants();
-  if (!op.source->has_manifest()) {
-    op.outline = outline_of(resolver, *op.source, OutlineDepth::instances);
-    op.variants = variants_in(*op.source, *op.outline);
-    if (const Strings idle = idle_templates(*op.outline); all_kernels && !idle.empty()) {
-      op.variants.push_back(templates_variant());
-      warn_once(op.source->identity().hex(),
-                formatted("{} has no instance of {}, so that is only parsed. To build one, name it "
-                          "with --kernel.",
-                          op.source->name(), join(idle, ", ")));
-    }
-  }
-  return op;
-}
-
-/// The ops that have something to compile.
-Ops open_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options) {
-  Strings names = options.ops;
-  for (const BuiltinOp& op : catalog.ops) {
-    if (options.all && environment_flag(op.build_variable, true)) {
-      names.emplace_back(op.name);
-    }
-  }
-  if (names.empty()) {
-    fail(ErrorCode::invalid_argument, "there is nothing to build: {}",
-         options.all ? "DS_BUILD_<OP>=0 switches off every op"
-                     : "name an op or a path, or pass --all");
-  }
-  const auto is_builtin = [&](const std::string& name) { return catalog.contains(name); };
-  if (std::ranges::all_of(names, is_builtin) &&
-      !(options.source.empty() && options.kernels.empty())) {
-    fail(ErrorCode::invalid_argument,
-         "-I, -D, --option and --kernel apply to ops given by path, and none is given");
-  }
-  Ops ops;
-  std::set<std::string> opened;
-  for (const auto& name : names) {
-    for (const auto& part : catalog.parts_of(name)) {
-      if (opened.insert(part).second) {
-        ops.push_back(
-            open_op(resolver, catalog.open(part, options.source), options.kernels.empty()));
-      }
-    }
-  }
-  if (!options.kernels.empty()) {
-    choose_kernels(ops, options.kernels);
-  }
-  return ops;
-}
 
 std::size_t thread_count(int jobs) {
   const auto text = environment_text("MAX_JOBS");
@@ -156,22 +70,32 @@ class Prebuild {
     // that, any will do: the code may be meant for another machine.
     auto nvrtc = resolver_.toolchains().choose(target, driver_, compiler);
     nvrtc = nvrtc ? nvrtc : resolver_.toolchains().choose(target, std::nullopt, compiler);
-    if (!nvrtc) {
-      result_.skipped.push_back({op.name(), target.name(),
-                                 resolver_.toolchains().explain(target, std::nullopt, compiler)});
+    if (!nvrtc && !may_borrow(requests.front())) {
+      result_.skipped.push_back(
+          {op.name(), target.name(), resolver_.explain(target, std::nullopt, compiler)});
       return;
     }
     for (Request& request : requests) {
-      jobs_.emplace_back(std::move(request), *nvrtc);
+      (nvrtc && !options_.remote ? own_jobs_ : remote_jobs_).push_back({std::move(request), nvrtc});
     }
   }
 
   void run(std::size_t threads) {
+    total_ = own_jobs_.size() + remote_jobs_.size();
     report_progress();
-    parallel_for<Compiler>(jobs_.size(), threads, [&](std::size_t index, Compiler& compiler) {
-      const auto& [request, nvrtc] = jobs_[index];
+    // These threads only wait. Two for each of the workers' slots keep the queue from running dry.
+    constexpr std::size_t most_waiting = 512;
+    const std::size_t waiting =
+        options_.jobs > 0 || remote_jobs_.empty()
+            ? threads
+            : std::clamp(2 * resolver_.cluster()->slots(), std::size_t{8}, most_waiting);
+    parallel_for<std::monostate>(
+        remote_jobs_.size(), waiting,
+        [&](std::size_t index, auto& /*state*/) { borrow(remote_jobs_[index]); });
+    parallel_for<Compiler>(own_jobs_.size(), threads, [&](std::size_t index, Compiler& compiler) {
+      const auto& [request, nvrtc] = own_jobs_[index];
       try {
-        record(request, resolver_.from_nvrtc(request, nvrtc, compiler));
+        record(request, resolver_.from_nvrtc_for_all(request, nvrtc.value(), compiler));
       } catch (const Error& error) {
         record(request, error);
       }
@@ -194,10 +118,45 @@ class Prebuild {
   }
 
  private:
+  struct Task {
+    Request request;
+    std::optional<NvrtcInstall> nvrtc;
+  };
+
+  bool may_borrow(const Request& request) {
+    Cluster* cluster = resolver_.cluster();
+    return cluster != nullptr && cluster->offer({request}, std::nullopt, resolver_.settings().jit);
+  }
+
+  /// What no worker answers is left to this machine, if it can.
+  void borrow(const Task& task) {
+    const Request& request = task.request;
+    try {
+      auto resolved = resolver_.borrow({request}, driver_);
+      resolved = resolved || !driver_ ? resolved : resolver_.borrow({request}, std::nullopt);
+      if (!resolved) {
+        fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(),
+             resolver_.cluster()->explain());
+      }
+      record(request, *resolved);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::no_compiler || !task.nvrtc) {
+        record(request, error);
+        return;
+      }
+      warn_once("remote", formatted("compiling here: {}", error.what()));
+      const std::scoped_lock lock(mutex_);
+      own_jobs_.push_back(task);
+    }
+  }
+
   void record(const Request& request, const Resolved& resolved) {
+    using enum Resolved::Origin;
     Blob blob = blob_of(request, resolved.artifact);
     const std::scoped_lock lock(mutex_);
-    ++(resolved.origin == Resolved::Origin::compiler ? result_.compiled : result_.cached);
+    ++(resolved.origin == compiler || resolved.origin == worker ? result_.compiled
+                                                                : result_.cached);
+    result_.fetched += resolved.origin == remote || resolved.origin == worker ? 1 : 0;
     result_.targets.push_back(request.target);
     all_stored_ = all_stored_ && resolved.stored;
     bytes_ += blob.payload.size();
@@ -233,7 +192,7 @@ class Prebuild {
 
   void report_progress() const {
     if (options_.on_progress) {
-      options_.on_progress(done_, jobs_.size());
+      options_.on_progress(done_, total_);
     }
   }
 
@@ -253,7 +212,9 @@ class Prebuild {
   const PrebuildOptions& options_;
   std::optional<CudaVersion> driver_ = installed_driver_version();
   std::set<Digest> planned_;
-  std::vector<std::pair<Request, NvrtcInstall>> jobs_;
+  std::vector<Task> own_jobs_;
+  std::vector<Task> remote_jobs_;
+  std::size_t total_ = 0;
 
   std::mutex mutex_;
   PrebuildResult result_;
@@ -268,7 +229,10 @@ class Prebuild {
 
 PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
                         const PrebuildOptions& options) {
-  const Ops ops = open_ops(resolver, catalog, options);
+  if (options.remote) {
+    resolver.require_cluster("--remote");
+  }
+  const auto ops = select_ops(resolver, catalog, options);
   const std::size_t threads = thread_count(options.jobs);
   // CPU ops are built already, so with no others there need be no target.
   const bool has_work = !ops.empty() || !trim(options.arch).empty();

@@ -18,12 +18,16 @@ struct PrebuildOptions {
   bool all = false;
   /// Names of built-in ops, and paths of users' ops.
   Strings ops;
+  /// Records, whose variants are built too.
+  Paths records;
   std::string arch;
   SourceOptions source;
   /// Of users' ops, the kernels to build. If empty, those that each declares or instantiates.
   Strings kernels;
   /// 0 means MAX_JOBS, else every CPU.
   int jobs = 0;
+  /// Whether the workers compile what this machine could too.
+  bool remote = false;
   /// The bundle to write. It is written only if the whole prebuild succeeds.
   std::optional<Path> output;
   /// Called before the first variant and after each, by one thread at a time.
@@ -42,6 +46,8 @@ struct PrebuildResult {
   std::size_t compiled = 0;
   std::size_t cached = 0;
   std::size_t failed = 0;
+  /// Of the compiled and the cached, those that came from the remote.
+  std::size_t fetched = 0;
   /// The targets that something was built for.
   Targets targets;
   std::vector<Skip> skipped;

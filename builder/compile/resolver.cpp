@@ -1,5 +1,8 @@
 #include "builder/compile/resolver.hpp"
 
+#include <algorithm>
+
+#include "builder/compile/misses.hpp"
 #include "cache/location.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -13,6 +16,36 @@ Digest cache_key(const Request& request, const Toolchain& toolchain) {
       {artifact_kind, artifact_format, request.key().hex(), toolchain.key().hex()});
 }
 
+Digest borrowed_key(const Request& request) {
+  return Digest::of_fields({artifact_kind, artifact_format, request.key().hex(), "borrowed"});
+}
+
+bool loads(const std::optional<CudaVersion>& driver, const Artifact& artifact) {
+  return driver_loads(driver, artifact.nvrtc_version, artifact.target);
+}
+
+Labels labels_of(const Request& request, const Artifact& artifact) {
+  return {.kind = artifact_kind,
+          .name = request.op,
+          .variant = request.variant,
+          .target = request.target.name(),
+          .provenance = formatted("NVRTC {} ({})", artifact.nvrtc_version.text(),
+                                  artifact.nvrtc_identity.substr(0, 8))};
+}
+
+/// The bytes stay as they are, with whatever a later release has added.
+Blob blob_with(const Request& request, const std::string& artifact, bool is_copy) {
+  return {labels_of(request, decode_artifact(artifact)), artifact, is_copy};
+}
+
+void log_hit(Resolved::Origin origin, const Request& request, const Stopwatch& watch) {
+  constexpr std::array names = {"bundle hit", "cache hit", "remote hit", "", "a worker's compile"};
+  if (origin != Resolved::Origin::compiler) {
+    log_debug("{} for {} in {:.2f} ms", names[static_cast<std::size_t>(origin)],
+              request.description(), watch.milliseconds());
+  }
+}
+
 std::string jit_disabled_message(const std::string& variant) {
   return formatted(
       "{} is not prebuilt, and OPFORGE_JIT=0 forbids compiling it. Prebuild it with `opforge "
@@ -24,13 +57,7 @@ std::string jit_disabled_message(const std::string& variant) {
 }  // namespace
 
 Blob blob_of(const Request& request, const Artifact& artifact) {
-  return {.labels = {.kind = artifact_kind,
-                     .name = request.op,
-                     .variant = request.variant,
-                     .target = request.target.name(),
-                     .provenance = formatted("NVRTC {} ({})", artifact.nvrtc_version.text(),
-                                             artifact.nvrtc_identity.substr(0, 8))},
-          .payload = encode_artifact(artifact)};
+  return {labels_of(request, artifact), encode_artifact(artifact)};
 }
 
 Resolver::Resolver(Settings settings)
@@ -39,6 +66,12 @@ Resolver::Resolver(Settings settings)
       toolchains_(settings_.nvrtc, cache_) {
   if (settings_.cache_size_problem) {
     warn_once("cache size", *settings_.cache_size_problem);
+  }
+  if (settings_.remote_problem) {
+    warn_once("remote", *settings_.remote_problem);
+  }
+  if (settings_.remote) {
+    cluster_.emplace(*settings_.remote);
   }
   for (const Path& folder : settings_.bundles) {
     try {
@@ -84,8 +117,13 @@ Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu
     return std::move(*bundled);
   }
   auto fallback = resolve_among(choices.fallback, op, variant, gpu, compiler);
-  const Error cause = shortfall(op.request(variant, choices.best.front()), gpu, compiler);
+  const Request wanted = op.request(variant, choices.best.front());
+  const Error cause = shortfall(wanted, gpu, compiler);
   if (!fallback) {
+    const auto nvrtc = toolchains_.choose(wanted.target, gpu.driver, compiler);
+    const auto toolchain =
+        nvrtc ? std::optional(toolchains_.complete(*nvrtc, wanted)) : std::nullopt;
+    note_miss(cache_, wanted, toolchain ? &*toolchain : nullptr);
     throw refuse(cause);
   }
   fallback->fallback_reason = cause.what();
@@ -98,10 +136,11 @@ std::optional<Resolved> Resolver::resolve_among(const Targets& targets, const Op
   if (auto bundled = bundled_among(targets, op, variant, gpu)) {
     return bundled;
   }
+  std::vector<Request> requests;
   std::optional<std::pair<Request, NvrtcInstall>> to_compile;
   for (const Target& target : targets) {
+    const Request& request = requests.emplace_back(op.request(variant, target));
     if (const auto nvrtc = toolchains_.choose(target, gpu.driver, compiler)) {
-      const Request request = op.request(variant, target);
       if (auto cached = from_cache(request, *nvrtc)) {
         return cached;
       }
@@ -111,7 +150,10 @@ std::optional<Resolved> Resolver::resolve_among(const Targets& targets, const Op
     }
   }
   if (!to_compile || !settings_.jit) {
-    return std::nullopt;
+    return borrow(requests, gpu.driver);
+  }
+  if (auto borrowed = borrowed_before(requests, gpu.driver)) {
+    return borrowed;
   }
   return from_nvrtc(to_compile->first, to_compile->second, compiler);
 }
@@ -137,8 +179,8 @@ std::optional<Resolved> Resolver::from_bundles(const Request& request,
         continue;
       }
       Artifact artifact = decode_artifact(blob->payload);
-      if (driver_loads(driver, artifact.nvrtc_version, artifact.target)) {
-        log_debug("bundle hit for {} in {:.2f} ms", request.description(), watch.milliseconds());
+      if (loads(driver, artifact)) {
+        log_hit(Resolved::Origin::bundle, request, watch);
         return Resolved{.artifact = std::move(artifact), .origin = Resolved::Origin::bundle};
       }
       fail(ErrorCode::io,
@@ -169,26 +211,105 @@ Resolved Resolver::from_nvrtc(const Request& request, const NvrtcInstall& nvrtc,
                               Compiler& compiler) {
   const Stopwatch watch;
   const Toolchain toolchain = toolchains_.complete(nvrtc, request);
-  const auto entry = cache_.find_or_make(cache_key(request, toolchain), [&] {
+  auto origin = Resolved::Origin::cache;
+  const auto compile = [&] {
     if (!settings_.jit) {
       throw Error(ErrorCode::jit_disabled, jit_disabled_message(request.description()));
     }
     const Artifact artifact = compiler.compile(request, toolchain, settings_.compile_limit);
     ++compile_count_;
-    return blob_of(request, artifact);
+    origin = Resolved::Origin::compiler;
+    return encode_artifact(artifact);
+  };
+  const auto entry = cache_.find_or_make(cache_key(request, toolchain), [&] {
+    note_miss(cache_, request, &toolchain);
+    origin = Resolved::Origin::remote;
+    const std::string artifact =
+        cluster_ ? cluster_->cache().find_or_make(Cluster::key_of(request, toolchain),
+                                                  settings_.cache.longest_wait, compile)
+                 : compile();
+    return blob_with(request, artifact, origin == Resolved::Origin::remote);
   });
-  if (!entry.made) {
-    log_debug("cache hit for {} in {:.2f} ms", request.description(), watch.milliseconds());
+  log_hit(origin, request, watch);
+  return {decode_artifact(entry.payload), origin, entry.stored};
+}
+
+Resolved Resolver::from_nvrtc_for_all(const Request& request, const NvrtcInstall& nvrtc,
+                                      Compiler& compiler) {
+  Resolved resolved = from_nvrtc(request, nvrtc, compiler);
+  if (cluster_ && resolved.origin == Resolved::Origin::cache) {
+    const RemoteKey key = Cluster::key_of(request, toolchains_.complete(nvrtc, request));
+    if (std::ranges::count(cluster_->cache().forms_of({key.subject}).front(), key.form) == 0) {
+      cluster_->cache().store(key, encode_artifact(resolved.artifact));
+    }
   }
-  return {decode_artifact(entry.payload),
-          entry.made ? Resolved::Origin::compiler : Resolved::Origin::cache, entry.stored};
+  return resolved;
+}
+
+std::optional<Resolved> Resolver::borrowed_before(const std::vector<Request>& requests,
+                                                  const std::optional<CudaVersion>& driver) const {
+  const Stopwatch watch;
+  for (const Request& request : requests) {
+    if (const auto entry = cache_.find(borrowed_key(request))) {
+      if (Artifact artifact = decode_artifact(entry->payload); loads(driver, artifact)) {
+        log_hit(Resolved::Origin::cache, request, watch);
+        return Resolved{std::move(artifact), Resolved::Origin::cache, entry->stored, "", true};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Resolved> Resolver::borrow(const std::vector<Request>& requests,
+                                         const std::optional<CudaVersion>& driver) {
+  const Stopwatch watch;
+  if (auto borrowed = borrowed_before(requests, driver); borrowed || !cluster_) {
+    return borrowed;
+  }
+  const auto offer = cluster_->offer(requests, driver, settings_.jit);
+  if (!offer) {
+    return std::nullopt;
+  }
+  auto origin = Resolved::Origin::cache;
+  const auto fetch = [&] {
+    note_miss(cache_, offer->request, nullptr);
+    const auto [artifact, compiled] = cluster_->fetch(*offer);
+    origin = compiled ? Resolved::Origin::worker : Resolved::Origin::remote;
+    return blob_with(offer->request, artifact, true);
+  };
+  // Nodes that share a folder may differ in their drivers. The oldest one's form serves them all.
+  const auto entry = cache_.find_or_make(
+      borrowed_key(offer->request), fetch,
+      [&](const std::string& artifact) { return loads(driver, decode_artifact(artifact)); });
+  log_hit(origin, offer->request, watch);
+  return Resolved{decode_artifact(entry.payload), origin, entry.stored, "", true};
+}
+
+std::string Resolver::explain(const Target& target, const std::optional<CudaVersion>& driver,
+                              Compiler& compiler) {
+  return toolchains_.explain(target, driver, compiler) +
+         (cluster_ ? " " + cluster_->explain() : "");
+}
+
+Cluster& Resolver::require_cluster(const char* user) {
+  if (!cluster_) {
+    throw Error(
+        ErrorCode::invalid_argument,
+        settings_.remote_problem.value_or(formatted(
+            "{} needs OPFORGE_REMOTE, as in redis://host:6379, and OPFORGE_REMOTE_SECRET", user)));
+  }
+  if (!settings_.jit || cluster_->server().settings().read_only) {
+    fail(ErrorCode::invalid_argument, "{} rules out {}",
+         settings_.jit ? "OPFORGE_REMOTE_READ_ONLY" : "OPFORGE_JIT=0", user);
+  }
+  return *cluster_;
 }
 
 Error Resolver::shortfall(const Request& request, const Gpu& gpu, Compiler& compiler) {
   if (!settings_.jit) {
     return {ErrorCode::jit_disabled, jit_disabled_message(request.variant)};
   }
-  return {ErrorCode::no_compiler, toolchains_.explain(request.target, gpu.driver, compiler)};
+  return {ErrorCode::no_compiler, explain(request.target, gpu.driver, compiler)};
 }
 
 }  // namespace opforge::internal

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "builder/compile/cluster.hpp"
 #include "builder/compile/toolchains.hpp"
 #include "builder/generate/op_source.hpp"
 #include "builder/probe/devices.hpp"
@@ -20,7 +21,14 @@ inline constexpr const char* artifact_kind = "artifact";
 Blob blob_of(const Request& request, const Artifact& artifact);
 
 struct Resolved {
-  enum class Origin : std::uint8_t { bundle, cache, compiler };
+  enum class Origin : std::uint8_t {
+    bundle,
+    cache,
+    remote,
+    compiler,
+    /// One compiled it, at this call's asking.
+    worker,
+  };
 
   Artifact artifact;
   Origin origin = Origin::compiler;
@@ -28,10 +36,12 @@ struct Resolved {
   bool stored = true;
   /// Why a fallback target was taken, if one was.
   std::string fallback_reason;
+  /// It is of any toolchain that the driver can load, and not of this machine's.
+  bool is_borrowed = false;
 };
 
-/// Turns a variant into an artifact: from a bundle, else from the cache, else by compiling.
-/// Threads may share it, each with a Compiler of its own.
+/// Turns a variant into an artifact: from a bundle, the cache or the remote, or else by compiling,
+/// here or on a worker. Threads may share it, each with a Compiler of its own.
 class Resolver {
  public:
   explicit Resolver(Settings settings);
@@ -45,8 +55,18 @@ class Resolver {
   /// The variant for the first of `targets` that a bundle holds.
   [[nodiscard]] std::optional<Resolved> bundled_among(const Targets& targets, const OpSource& op,
                                                       const Variant& variant, const Gpu& gpu) const;
-  /// The request's artifact as `nvrtc` makes it: from the cache, else compiled.
+  /// The request's artifact as `nvrtc` makes it: from the cache or the remote, else compiled.
   Resolved from_nvrtc(const Request& request, const NvrtcInstall& nvrtc, Compiler& compiler);
+  /// The same, and the remote is given what only the cache had.
+  Resolved from_nvrtc_for_all(const Request& request, const NvrtcInstall& nvrtc,
+                              Compiler& compiler);
+  /// One of the requests as another machine makes it: from the cache, the remote or a worker.
+  /// Nothing if none has or builds any.
+  std::optional<Resolved> borrow(const std::vector<Request>& requests,
+                                 const std::optional<CudaVersion>& driver);
+  /// Why no NVRTC, here or there, builds for the target.
+  std::string explain(const Target& target, const std::optional<CudaVersion>& driver,
+                      Compiler& compiler);
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::vector<Bundle>& bundles() const { return bundles_; }
@@ -55,16 +75,23 @@ class Resolver {
   [[nodiscard]] std::uint64_t compile_count() const { return compile_count_; }
   Cache& cache() { return cache_; }
   Toolchains& toolchains() { return toolchains_; }
+  /// Null without a remote.
+  Cluster* cluster() { return cluster_ ? &*cluster_ : nullptr; }
+  /// Throws unless there is a remote that may be written, and compiling is allowed.
+  Cluster& require_cluster(const char* user);
 
  private:
   std::optional<Resolved> resolve_among(const Targets& targets, const OpSource& op,
                                         const Variant& variant, const Gpu& gpu, Compiler& compiler);
   std::optional<Resolved> from_cache(const Request& request, const NvrtcInstall& nvrtc);
+  std::optional<Resolved> borrowed_before(const std::vector<Request>& requests,
+                                          const std::optional<CudaVersion>& driver) const;
   /// Why the GPU cannot have `request`, which is for its best target.
   Error shortfall(const Request& request, const Gpu& gpu, Compiler& compiler);
 
   Settings settings_;
   Cache cache_;
+  std::optional<Cluster> cluster_;
   Toolchains toolchains_;
   std::vector<Bundle> bundles_;
   Strings bundle_problems_;

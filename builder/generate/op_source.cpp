@@ -49,7 +49,8 @@ std::string generated_source(const Request& request) {
 OpSource::OpSource(IncludeSearch search, bool builtin)
     : manifest_path_(search.home / "op.toml"),
       kind_(builtin ? SourceKind::builtin : SourceKind::folder),
-      manifest_(parse_manifest(search.tree.read(manifest_path_, largest_manifest), manifest_path_)),
+      manifest_text_(search.tree.read(manifest_path_, largest_manifest)),
+      manifest_(parse_manifest(manifest_text_, manifest_path_)),
       options_(manifest_.options) {
   search.defines.insert(search.defines.begin(), manifest_.defines.begin(), manifest_.defines.end());
   add_defines(search);
@@ -74,7 +75,47 @@ OpSource::OpSource(SourceKind kind, const Path& root, IncludeSearch search, Stri
   manifest_.name = (kind == SourceKind::file ? root.stem() : root).native().substr(0, 255);
   std::ranges::replace_if(manifest_.name, [](unsigned char byte) { return byte < ' '; }, '_');
   add_defines(search);
-  sources_.push_back(std::make_shared<const SourceSet>(collect_sources(root, search)));
+  add_only_source(collect_sources(root, search));
+}
+
+// The kind, the name, the op.toml or nothing, the options, and then each kernel's sources; or
+// nothing for those that an earlier kernel has.
+std::string OpSource::encode() const {
+  Strings fields = {std::string(name_of(kind_)), name(), manifest_text_, pack_fields(options_)};
+  for (auto each = sources_.begin(); each != sources_.end(); ++each) {
+    fields.push_back(std::find(sources_.begin(), each, *each) == each ? (*each)->encode() : "");
+  }
+  return pack_fields(fields);
+}
+
+OpSource OpSource::decode(std::string_view bytes) {
+  const Strings fields = expect_fields(bytes, 5);
+  OpSource op(source_kind_named(fields[0]));
+  op.options_ = expect_fields(fields[3], 0);
+  check_options(op.options_);
+  op.manifest_path_ = op.manifest_.name = fields[1];
+  if (fields[2].empty()) {
+    op.add_only_source(SourceSet::decode(fields[4]));
+    return op;
+  }
+  op.manifest_text_ = fields[2];
+  op.manifest_ = parse_manifest(op.manifest_text_, op.manifest_path_ /= "op.toml");
+  std::map<std::string, std::shared_ptr<const SourceSet>> by_file;
+  for (const KernelSpec& spec : op.manifest_.kernels) {
+    const std::size_t field = 4 + op.sources_.size();
+    auto& sources = by_file[spec.source];
+    if (!sources) {
+      sources = std::make_shared<const SourceSet>(
+          SourceSet::decode(field < fields.size() ? fields[field] : ""));
+    }
+    add_variants(spec, op.sources_.size(), op.variants_);
+    op.sources_.push_back(sources);
+  }
+  return op;
+}
+
+void OpSource::add_only_source(SourceSet sources) {
+  sources_.push_back(std::make_shared<const SourceSet>(std::move(sources)));
   arch_specific_ = std::ranges::any_of(
       split("wgmma. tcgen05. setmaxnreg. __CUDA_ARCH_FEAT_ __CUDA_ARCH_SPECIFIC__", " "),
       [&](const std::string& sign) { return mentions(sign); });

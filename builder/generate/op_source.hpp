@@ -37,6 +37,10 @@ class OpSource {
   /// A file or a string. It has no manifest, so it lists no variants: see `choose_variant`.
   OpSource(SourceKind kind, const Path& root, IncludeSearch search, Strings options);
 
+  /// Of a user's op, for a record: all that it was read from, and no path.
+  [[nodiscard]] std::string encode() const;
+  static OpSource decode(std::string_view bytes);
+
   [[nodiscard]] const std::string& name() const { return manifest_.name; }
   [[nodiscard]] SourceKind kind() const { return kind_; }
   [[nodiscard]] bool is_builtin() const { return kind_ == SourceKind::builtin; }
@@ -63,16 +67,20 @@ class OpSource {
   [[nodiscard]] Digest identity() const;
 
  private:
+  explicit OpSource(SourceKind kind) : kind_(kind) {}
+
   /// Those of the target's features that decide which code the op compiles to.
   [[nodiscard]] Features code_path(const Target& target) const;
 
   void add_defines(IncludeSearch& search);
+  void add_only_source(SourceSet sources);
 
   /// Or else that of the file, or the name of the string.
   Path manifest_path_;
   SourceKind kind_;
   /// It has no manifest, and seems to use what only an `a` target has.
   bool arch_specific_ = false;
+  std::string manifest_text_;
   Manifest manifest_;
   Strings options_;
   /// By kernel.

@@ -96,6 +96,16 @@ bool is_allowed_option(std::string_view option) {
   });
 }
 
+void check_options(const Strings& options) {
+  for (const auto& option : options) {
+    if (option.starts_with("-D")) {
+      checked_define(option.substr(2));
+    } else if (!is_allowed_option(option)) {
+      fail(ErrorCode::invalid_op, "{} is not an option that a source may set", quote(option));
+    }
+  }
+}
+
 std::string allowed_options_text() {
   return join(Strings(allowed_options.begin(), allowed_options.end()), " ");
 }

@@ -12,6 +12,9 @@ namespace opforge::internal {
 /// allowed: a key could not account for them.
 bool is_allowed_option(std::string_view option);
 
+/// Throws unless each is allowed, or is a define. For options that come from another machine.
+void check_options(const Strings& options);
+
 /// What a caller adds to a user's source.
 struct SourceOptions {
   Paths include_folders;

@@ -19,6 +19,11 @@ enum class SourceKind : std::uint8_t {
   file,
 };
 
+/// As stored formats spell it.
+std::string_view name_of(SourceKind kind);
+/// Throws if there is none such.
+SourceKind source_kind_named(std::string_view name);
+
 /// All that the user decides about one compile. What its key covers holds no absolute path, and
 /// takes no NVRTC or CUDA header to work out, so a bare machine finds its bundle.
 struct Request {
@@ -51,6 +56,10 @@ struct Request {
   [[nodiscard]] Digest key() const;
   /// `fused_adam step<fp32> for sm_90`.
   [[nodiscard]] std::string description() const;
+
+  /// For a worker. Decoding refuses the options that no op may set.
+  [[nodiscard]] std::string encode() const;
+  static Request decode(std::string_view bytes);
 };
 
 }  // namespace opforge::internal

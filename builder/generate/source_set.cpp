@@ -6,6 +6,7 @@
 #include "builder/generate/include_scanner.hpp"
 #include "builder/generate/prelude.hpp"
 #include "support/error.hpp"
+#include "support/fields.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -46,12 +47,7 @@ class Collector {
         add_alias(spelling, beside);
       }
     }
-    Strings fields;
-    for (const auto& [name, text] : set_.files) {
-      fields.push_back(name);
-      fields.push_back(text);
-    }
-    set_.digest = Digest::of_fields(fields);
+    set_.digest = Digest::of(pack_pairs(set_.files));
     return std::move(set_);
   }
 
@@ -141,6 +137,24 @@ class Collector {
 bool SourceSet::mentions(std::string_view text) const {
   return std::ranges::any_of(
       files, [&](const auto& file) { return file.second.find(text) != std::string::npos; });
+}
+
+std::string SourceSet::encode() const {
+  return pack_fields({root, pack_fields({external.begin(), external.end()}), pack_pairs(files)});
+}
+
+SourceSet SourceSet::decode(std::string_view bytes) {
+  const Strings fields = expect_fields(bytes, 3);
+  const Strings external = expect_fields(fields[1], 0);
+  SourceSet set{.root = fields[0],
+                .files = unpack_pairs(fields[2]),
+                .external = {external.begin(), external.end()}};
+  set.digest = Digest::of(pack_pairs(set.files));
+  set.paths.emplace(set.root, set.root);
+  for (const auto& [name, text] : set.files) {
+    set.paths.emplace(name, name);
+  }
+  return set;
 }
 
 SourceSet collect_sources(const Path& root, const IncludeSearch& search) {

@@ -28,6 +28,11 @@ struct SourceSet {
 
   /// Whether any file has this text, in a comment or not.
   [[nodiscard]] bool mentions(std::string_view text) const;
+
+  /// Part of stored formats: the root, the external names, and then each file's name and text. The
+  /// paths are left out, and a decoded set has the names in their place.
+  [[nodiscard]] std::string encode() const;
+  static SourceSet decode(std::string_view bytes);
 };
 
 struct IncludeSearch {

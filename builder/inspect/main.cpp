@@ -1,14 +1,13 @@
 // opforge-inspect: see builder/compile/inspector.hpp. It is not meant to be run by hand.
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdio>
 
 #include "builder/inspect/commands.hpp"
 #include "builder/probe/helper.hpp"
+#include "support/confinement.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -25,14 +24,6 @@ Strings answer(const std::string& command, const Strings& arguments) {
   fail(ErrorCode::io, "opforge-inspect has no command {}", quote(command));
 }
 
-void limit(int resource, rlim_t most) {
-  rlimit limits{};
-  if (::getrlimit(resource, &limits) == 0) {
-    limits.rlim_cur = std::min(limits.rlim_max, most);
-    ::setrlimit(resource, &limits);
-  }
-}
-
 }  // namespace
 }  // namespace opforge::internal
 
@@ -41,8 +32,7 @@ int main() {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGINT, SIG_IGN);
   // A macro or a template that runs away ends this program, and nothing else.
-  opforge::internal::limit(RLIMIT_AS, rlim_t{2} << 30);
-  opforge::internal::limit(RLIMIT_CORE, 0);
+  opforge::internal::limit_memory(std::uint64_t{2} << 30);
   try {
     opforge::internal::serve_questions(opforge::internal::answer);
   } catch (const std::exception& error) {

@@ -2,7 +2,7 @@
 
 #include <chrono>
 #include <functional>
-#include <optional>
+#include <memory>
 
 #include "support/channel.hpp"
 
@@ -16,6 +16,11 @@ class Helper {
  public:
   explicit Helper(const char* program = "opforge-helper") : program_(program) {}
 
+  /// Each start of the program asks this before all else.
+  void begin_with(const std::string& command, Strings arguments);
+  /// From that point on, the program has so much memory, and can open only what is in the folders.
+  void confine(std::uint64_t memory, const Paths& readable);
+
   /// Sends a question whose answer is of no interest, and does not wait. The next `ask` does.
   void tell(const std::string& command, Strings arguments);
   /// An error that the helper throws is thrown here, with its code.
@@ -25,7 +30,8 @@ class Helper {
   ChildProcess& process();
 
   const char* program_;
-  std::optional<ChildProcess> process_;
+  std::vector<Strings> first_questions_;
+  std::unique_ptr<ChildProcess> process_;
 };
 
 /// The helper's side: answers questions on standard input until it closes.

@@ -19,26 +19,36 @@ bool bundles_hold_all(const Resolver& resolver, const OpSource& op, const Target
 /// What one bundle has of an op.
 struct Holdings {
   std::set<Target> targets;
-  /// It has entries under the op's name, and none that today's sources would ask for.
+  /// How many variants it has for its best target, as today's sources would ask for them.
+  std::size_t variants = 0;
+  /// It has entries of other sources under the op's name, and no target is whole.
   bool stale = false;
 };
 
 Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
   Holdings holdings;
   const auto contents = bundle.contents();
+  std::size_t others = 0;
   for (const auto& [key, labels] : contents) {
     if (const auto target =
             labels.name == op.name() ? Target::from_name(labels.target) : std::nullopt) {
       holdings.targets.insert(*target);
+      ++others;
     }
   }
-  const auto is_current = [&](const Target& target) {
-    return std::ranges::all_of(op.variants(), [&](const Variant& variant) {
+  for (const Target& target : holdings.targets) {
+    const std::size_t current = std::ranges::count_if(op.variants(), [&](const Variant& variant) {
       return contents.contains(op.request(variant, target).key());
     });
-  };
-  holdings.stale = !holdings.targets.empty() && std::ranges::none_of(holdings.targets, is_current);
+    holdings.variants = std::max(holdings.variants, current);
+    others -= current;
+  }
+  holdings.stale = others > 0 && holdings.variants < op.variants().size();
   return holdings;
+}
+
+bool can_be_ordered(Resolver& resolver, const Target& target, const Gpu& gpu) {
+  return resolver.cluster() != nullptr && resolver.cluster()->queue_for(target, gpu.driver);
 }
 
 /// The first part that is not compatible gives the reason.
@@ -53,6 +63,12 @@ void add_part(Whole& whole, const Part& part) {
 
 }  // namespace
 
+bool bundles_hold_some(const Resolver& resolver, const OpSource& op) {
+  return std::ranges::any_of(resolver.bundles(), [&](const Bundle& bundle) {
+    return holdings_of(bundle, op).variants > 0;
+  });
+}
+
 OpOnTarget check_op(Resolver& resolver, const OpSource& op, const Gpu& gpu, Compiler& compiler) {
   OpOnTarget status{
       .target = Target{.sm = gpu.sm}.name(),
@@ -61,7 +77,8 @@ OpOnTarget check_op(Resolver& resolver, const OpSource& op, const Gpu& gpu, Comp
     const Resolved first = resolver.resolve(op, op.variants().front(), gpu, compiler);
     // One variant speaks for the rest only if they can be compiled as it was.
     if (!status.installed &&
-        (first.origin == Resolved::Origin::bundle || !resolver.settings().jit)) {
+        (first.origin == Resolved::Origin::bundle || !resolver.settings().jit ||
+         (first.is_borrowed && !can_be_ordered(resolver, first.artifact.target, gpu)))) {
       for (const Variant& variant : op.variants()) {
         resolver.resolve(op, variant, gpu, compiler);
       }
@@ -96,10 +113,14 @@ OpStatus sum_up(const Resolver& resolver, const OpSource& op, std::vector<OpOnTa
     const Holdings holdings = status.installed ? Holdings{} : holdings_of(bundle, op);
     const Targets held(holdings.targets.begin(), holdings.targets.end());
     if (holdings.stale) {
+      status.notes.push_back(
+          formatted("the bundle {0} is stale: its {1} is from other sources. Rebuild it with "
+                    "`opforge build {1} --output`.",
+                    bundle.folder().native(), op.name()));
+    } else if (!held.empty() && holdings.variants < op.variants().size()) {
       status.notes.push_back(formatted(
-          "the bundle {0} is stale: its {1} is incomplete or from other sources. Rebuild it with "
-          "`opforge build {1} --output`.",
-          bundle.folder().native(), op.name()));
+          "the bundle {} has {} of the {} variants of {}, for {}.", bundle.folder().native(),
+          holdings.variants, op.variants().size(), op.name(), join(target_names(held), " ")));
     } else if (status.targets.empty() && !held.empty()) {
       status.installed = bundles_hold_all(resolver, op, held, std::nullopt);
     } else if (!held.empty()) {

@@ -19,4 +19,7 @@ OpStatus combine(const BuiltinOp& op, const std::vector<OpStatus>& parts,
 
 Verification verify_op(Session& session, const BuiltinOp& op, const GpuList& gpus);
 
+/// Whether a bundle has any variant of today's sources, for any target.
+bool bundles_hold_some(const Resolver& resolver, const OpSource& op);
+
 }  // namespace opforge::internal

@@ -24,10 +24,12 @@ std::optional<std::string> quick_check(const Session& session, const std::string
     return cublaslt_problem(any);
   }
   std::string no_nvrtc = session.resolver().toolchains().search_problem();
-  const auto is_installed = [&](const auto& part) {
-    return sum_up(session.resolver(), *part, {}, "").installed;
+  // A bundle from a record has only what its run needs, and a remote is too slow to ask here.
+  const auto is_bundled = [&](const auto& part) {
+    return bundles_hold_some(session.resolver(), *part);
   };
-  if (no_nvrtc.empty() || std::ranges::all_of(parts, is_installed)) {
+  if (no_nvrtc.empty() || session.resolver().cluster() != nullptr ||
+      std::ranges::all_of(parts, is_bundled)) {
     return std::nullopt;
   }
   return no_nvrtc;

@@ -6,6 +6,7 @@
 #include "builder/generate/options.hpp"
 #include "builder/probe/arch_list.hpp"
 #include "builder/probe/installation.hpp"
+#include "builder/report/cluster_status.hpp"
 #include "builder/report/op_status.hpp"
 #include "support/environment.hpp"
 #include "support/error.hpp"
@@ -158,6 +159,13 @@ void add_setup_warnings(const Resolver& resolver, Report& report) {
   if (report.cache.problem) {
     warnings.push_back(*report.cache.problem + ".");
   }
+  if (const auto& remote = report.remote; remote && !remote->problem.empty()) {
+    warnings.push_back(
+        remote->address.empty()
+            ? remote->problem
+            : formatted("the remote {} cannot be used: {}. Check the server and OPFORGE_REMOTE.",
+                        remote->address, remote->problem));
+  }
   if (report.host.shared_memory_bytes.value_or(least_shared_memory) < least_shared_memory) {
     warnings.emplace_back(
         "/dev/shm is smaller than 512 MiB, which can make NCCL fail. In Docker, pass "
@@ -193,6 +201,7 @@ Report make_report(Session& session, const ReportOptions& options) {
     report.bundles.push_back(bundle.folder());
   }
   report.cache = summarize(resolver.cache(), Freshness::indexed);
+  report.remote = cluster_status(resolver);
   add_setup_warnings(resolver, report);
   return report;
 }

@@ -77,6 +77,7 @@ struct Report {
   Path install_path;
   Paths bundles;
   CacheSummary cache;
+  std::optional<ClusterStatus> remote;
   /// What is missing or amiss in the environment, each with a remedy.
   Strings warnings;
 

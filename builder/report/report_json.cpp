@@ -1,3 +1,4 @@
+#include "builder/report/cluster_status.hpp"
 #include "builder/report/report.hpp"
 #include "support/json.hpp"
 
@@ -100,6 +101,7 @@ std::string to_json(const Report& report) {
                  {"entries", report.cache.entries},
                  {"bytes", report.cache.bytes},
                  {"capacity", report.cache.capacity}}},
+               {"remote", internal::json_of(report.remote)},
                {"bundles", list_of(report.bundles, path_text)},
                {"opforge", {{"version", OPFORGE_VERSION}, {"path", report.install_path.native()}}},
                {"warnings", report.warnings}};

@@ -4,6 +4,7 @@
 #include <forward_list>
 #include <variant>
 
+#include "builder/compile/record.hpp"
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/placement.hpp"
 #include "support/error.hpp"
@@ -86,6 +87,9 @@ const LoadedKernel& LazyKernel::load(int device) {
   }
   Compiler compiler(Compiler::Isolation::users_sources);
   Resolved resolved = resolver_->resolve(*op_, variant_, describe_gpu(device), compiler);
+  if (const auto& record = resolver_->settings().record) {
+    add_to_record(*record, *op_, &variant_);
+  }
   const std::string name = formatted("{} {}", op_->name(), variant_.name);
   if (!resolved.fallback_reason.empty()) {
     log_debug("{} falls back to {}: {}", name, resolved.artifact.target.name(),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/compile/record.hpp"
 #include "builder/generate/kernel_name.hpp"
 #include "builder/runtime/placement.hpp"
 #include "support/error.hpp"
@@ -28,6 +29,10 @@ const std::optional<Outline>& Module::outline() {
         throw;
       }
       log_debug("{} has no outline: {}", source_->name(), error.what());
+    }
+    // A file may be loaded and never launched, and still needs its outline.
+    if (const auto& record = resolver_->settings().record; record && *made) {
+      add_to_record(*record, *source_, nullptr);
     }
     return made;
   });

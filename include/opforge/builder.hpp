@@ -105,7 +105,7 @@ class OPFORGE_API Builder {
   [[nodiscard]] Op compile(const Source& source, const LoadOptions& options = {}) const;
 
   /// Why an op cannot run here, as far as can be told without compiling or starting CUDA: there is
-  /// no driver, or neither an NVRTC nor a bundle. The report gives the whole answer.
+  /// no driver, or no NVRTC, bundle or remote. The report gives the whole answer.
   [[nodiscard]] std::optional<std::string> obstacle(
       const std::filesystem::path& name_or_path) const;
 

@@ -2,6 +2,7 @@
 
 import functools as _functools
 import importlib as _importlib
+import logging as _logging
 import os as _os
 import shutil as _shutil
 import sys as _sys
@@ -116,6 +117,17 @@ def _spare_shared_memory_op(module: _types.ModuleType) -> None:
 def _forward_variables(module: _types.ModuleType) -> None:
     """The launcher passes on to other nodes only the variables that start with one of these."""
     module.EXPORT_ENVS.append("OPFORGE_")
+    module.logger.addFilter(_hide_secrets)
+
+
+def _hide_secrets(record: _logging.LogRecord) -> bool:
+    """The launcher logs the command that sets them on the other nodes."""
+    message = record.getMessage()
+    for name in ("OPFORGE_REMOTE", "OPFORGE_REMOTE_SECRET"):
+        if value := _os.environ.get(name, "").strip():
+            message = message.replace(value, "***")
+    record.msg, record.args = message, None
+    return True
 
 
 @_functools.cache

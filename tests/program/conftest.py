@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from redis_server import Cluster
 from sandbox import BUILD, PROGRAM, ROOT, Sandbox
 
 # A background job inherits an ignored SIGINT, and would pass that on to the programs under test.
@@ -42,6 +43,11 @@ def box(tmp_path, nvrtc13):
     sandbox = Sandbox(tmp_path.resolve(), nvrtc13)
     yield sandbox
     sandbox.close()
+
+
+@pytest.fixture
+def cluster(box):
+    return Cluster(box)
 
 
 @pytest.fixture

@@ -46,6 +46,11 @@ def is_running(pid):
         return False
 
 
+def contents_of(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
 def adam_in(report):
     return next(op for op in report["ops"] if op["name"] == "fused_adam")
 

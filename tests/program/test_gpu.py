@@ -97,3 +97,21 @@ def test_a_gpu_chosen_by_uuid_is_found(gpu):
         r"UUID: ([\w-]+)", gpu.execute("nvidia-smi", "-L", PATH=os.environ["PATH"]).stdout
     )[1]
     assert gpu.adam_row("--verify", CUDA_VISIBLE_DEVICES=uuid)["verified"]
+
+
+def test_a_node_with_no_nvrtc_gets_every_op_from_a_worker(gpu, cluster):
+    worker = cluster.start_worker(slots=len(os.sched_getaffinity(0)))
+    assert_every_op_verifies(gpu, OPFORGE_NVRTC="none")
+    stats = gpu.json("cache", "stats")
+    assert (stats["compiles"], stats["fetched"]) == (0, worker.log().count(" compiled "))
+
+
+def test_a_bundle_from_a_record_serves_its_training_run(gpu, sm):
+    gpu.env |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONPYCACHEPREFIX": sys.pycache_prefix}
+    runs = [(sys.executable, ROOT / "examples" / name) for name in ("train_bert.py", "softplus.py")]
+    outputs = [gpu.execute(*run, OPFORGE_RECORD="record").stdout for run in runs]
+    gpu.run("build", "--from", "record", "--arch", str(sm), "--output", "bundle")
+    gpu.env |= {"OPFORGE_PREBUILT": "bundle", "OPFORGE_JIT": 0, "OPFORGE_NVRTC": "none"}
+    replayed = [gpu.execute(*run, OPFORGE_CACHE_DIR="empty").stdout for run in runs]
+    assert "losses agree" in replayed[0]
+    assert replayed[1] == outputs[1]

@@ -135,6 +135,25 @@ print(op.adagrad_update.__module__, "OPFORGE_" in runner.EXPORT_ENVS)
     assert not (tmp_path / "cache").exists()
 
 
+def test_the_launchers_log_hides_the_remotes_secrets(python):
+    script = """
+import argparse
+from deepspeed.launcher import multinode_runner, runner
+exports = multinode_runner.PDSHRunner(argparse.Namespace(user_args=[], user_script=""), "")
+for name in ("OPFORGE_REMOTE", "OPFORGE_REMOTE_SECRET"):
+    exports.add_export(name, runner.os.environ[name])
+runner.logger.warning(f"cmd = {' '.join(exports.exports.values())}")
+"""
+    secrets = {
+        "OPFORGE_REMOTE": "redis://:hunter2@127.0.0.1:1",
+        "OPFORGE_REMOTE_SECRET": "it's $ours",
+    }
+    logged = python("-c", script, **secrets).partition("cmd = ")[2]
+    assert logged.count("***") == 2
+    assert "hunter2" not in logged
+    assert "ours" not in logged
+
+
 def test_without_the_variable_python_does_not_import_opforge(python):
     assert (
         python("-c", "import sys; print('opforge' in sys.modules)", OPFORGE_PATCH="").strip()

@@ -1,0 +1,159 @@
+#include "builder/compile/cluster.hpp"
+
+#include <algorithm>
+
+#include "support/error.hpp"
+#include "support/fields.hpp"
+#include "support/log.hpp"
+
+namespace opforge::internal {
+namespace {
+
+Strings loadable(Strings forms, const Target& target, const std::optional<CudaVersion>& driver) {
+  constexpr std::size_t most_tries = 8;
+  const auto release = [](const std::string& form) {
+    return CudaVersion::from_number(parse_integer(form.substr(0, form.find('-'))).value_or(0));
+  };
+  std::erase_if(
+      forms, [&](const std::string& form) { return !driver_loads(driver, release(form), target); });
+  std::ranges::sort(forms, std::greater());
+  forms.resize(std::min(forms.size(), most_tries));
+  return forms;
+}
+
+std::optional<std::string> queue_among(const std::vector<Worker>& workers, const Target& target,
+                                       const std::optional<CudaVersion>& driver) {
+  std::optional<std::string> best;
+  CudaVersion newest;
+  for (const Worker& worker : workers) {
+    for (const auto& [queue, text] : worker.abilities) {
+      const auto nvrtc = NvrtcAbilities::decode(text);
+      if (nvrtc.version > newest && nvrtc.builds(target) &&
+          driver_loads(driver, nvrtc.version, target)) {
+        best = queue;
+        newest = nvrtc.version;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+RemoteKey Cluster::key_of(const Request& request, const Toolchain& toolchain) {
+  return {request.key(),
+          formatted("{}-{}", toolchain.nvrtc.abilities.version.number(), toolchain.key().hex())};
+}
+
+std::optional<Cluster::Offer> Cluster::offer(const std::vector<Request>& requests,
+                                             const std::optional<CudaVersion>& driver,
+                                             bool may_order) {
+  std::vector<Digest> subjects;
+  std::ranges::transform(requests, std::back_inserter(subjects), &Request::key);
+  const std::vector<Strings> forms = cache().forms_of(subjects);
+  for (std::size_t index = 0; index < requests.size(); ++index) {
+    if (Strings held = loadable(forms[index], requests[index].target, driver); !held.empty()) {
+      return Offer{requests[index], std::move(held), driver, may_order};
+    }
+  }
+  const std::vector<Worker> alive = may_order ? workers() : std::vector<Worker>();
+  for (const Request& request : requests) {
+    if (queue_among(alive, request.target, driver)) {
+      return Offer{request, {}, driver, may_order};
+    }
+  }
+  return std::nullopt;
+}
+
+Cluster::Fetched Cluster::fetch(const Offer& offer) {
+  const Request& request = offer.request;
+  for (const auto& form : offer.forms) {
+    if (auto artifact = cache().find({request.key(), form})) {
+      return {std::move(*artifact)};
+    }
+  }
+  const auto queue = offer.may_order ? queue_for(request.target, offer.driver) : std::nullopt;
+  if (!queue) {
+    fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(), explain());
+  }
+  const auto key = Digest::of_fields(
+      {request.key().hex(), *queue, std::string(name_of(request.kind)), request.overload});
+  JobQueue::Answer answer;
+  try {
+    answer = JobQueue(server_).order(*queue, key, pack_fields({*queue, request.encode()}));
+  } catch (const Error& error) {
+    awaits_workers_ = false;
+    fail(ErrorCode::no_compiler, "cannot get {}: {}", request.description(),
+         server_.describe(error));
+  }
+  Strings result = expect_fields(answer.result, 2);
+  if (const auto code = parse_integer(result[0])) {
+    throw Error(static_cast<ErrorCode>(*code), result[1]);
+  }
+  return {std::move(result[1]), answer.was_first && result[0] == "compiled"};
+}
+
+std::optional<std::string> Cluster::queue_for(const Target& target,
+                                              const std::optional<CudaVersion>& driver) {
+  return queue_among(workers(), target, driver);
+}
+
+std::size_t Cluster::slots() {
+  std::size_t total = 0;
+  for (const Worker& worker : workers()) {
+    total += worker.slots;
+  }
+  return total;
+}
+
+std::vector<Worker> Cluster::workers() {
+  try {
+    for (const Pauses pauses; !server_.settings().read_only; pauses.next()) {
+      if (auto alive = JobQueue(server_).workers(); !alive.empty() || !awaits_workers_) {
+        return alive;
+      }
+      if (pauses.elapsed() > server_.settings().lease / 2) {
+        awaits_workers_ = false;
+      }
+    }
+  } catch (const Error& error) {
+    server_.warn(error);
+  }
+  return {};
+}
+
+std::string Cluster::explain() {
+  const ClusterStatus now = status();
+  if (!now.problem.empty()) {
+    return formatted("The remote {} cannot be used: {}.", now.address, now.problem);
+  }
+  Strings releases;
+  for (const Worker& worker : now.workers) {
+    for (const auto& [queue, ability] : worker.abilities) {
+      if (std::ranges::count(releases, queue) == 0) {
+        releases.push_back(queue);
+      }
+    }
+  }
+  std::string cause = formatted("its workers have only NVRTC {}", join(releases, " and "));
+  if (now.read_only) {
+    cause = "OPFORGE_REMOTE_READ_ONLY forbids asking a worker";
+  } else if (releases.empty()) {
+    cause = "no `opforge worker` with this OPFORGE_REMOTE_SECRET is running";
+  }
+  return formatted("The remote {} does not hold it, and {}.", now.address, cause);
+}
+
+ClusterStatus Cluster::status() const {
+  ClusterStatus status{server_.settings().address.text(), server_.settings().read_only};
+  try {
+    status.usage = cache().usage();
+    status.workers = JobQueue(server_).workers();
+    status.queue = JobQueue(server_).length();
+  } catch (const Error& error) {
+    status.problem = error.what();
+  }
+  return status;
+}
+
+}  // namespace opforge::internal

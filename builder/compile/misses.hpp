@@ -1,0 +1,27 @@
+#pragma once
+
+#include "builder/compile/compiler.hpp"
+#include "cache/cache.hpp"
+
+// Each op's last miss is a note in the cache. Format 1 is a JSON object: `format`, and the members
+// below under their own names.
+
+namespace opforge::internal {
+
+struct Miss {
+  std::string op;
+  std::string variant;
+  std::string target;
+  /// In nanoseconds since 1970.
+  std::int64_t time = 0;
+  Ingredients ingredients;
+  /// By the names in the ingredients.
+  std::map<std::string, std::string> paths;
+};
+
+/// There may be no toolchain.
+void note_miss(const Cache& cache, const Request& request, const Toolchain* toolchain);
+
+std::optional<Miss> last_miss(const Cache& cache, const std::string& op);
+
+}  // namespace opforge::internal

@@ -1,0 +1,152 @@
+#include "builder/report/why.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "support/error.hpp"
+
+namespace opforge::internal {
+namespace {
+
+using Pairs = std::map<std::string, std::string>;
+
+void compare(const char* kind, const Pairs& held, const Pairs& asked,
+             std::vector<Difference>& differences) {
+  std::map<std::string, Difference> all;
+  for (const auto& [name, value] : held) {
+    all[name] = {kind, name, value, ""};
+  }
+  for (const auto& [name, value] : asked) {
+    all[name] = {kind, name, all[name].held, value};
+  }
+  std::ranges::copy_if(all | std::views::values, std::back_inserter(differences),
+                       [](const Difference& each) { return each.held != each.asked; });
+}
+
+Pairs by_name(const Strings& options) {
+  Pairs pairs;
+  for (const auto& option : options) {
+    std::string& all = pairs[option.substr(0, option.find('='))];
+    all += (all.empty() ? "" : " ") + option;
+  }
+  return pairs;
+}
+
+std::vector<Difference> differences_of(const Labels& labels, const Ingredients& held,
+                                       const Miss& miss, bool in_bundle) {
+  const Ingredients& asked = miss.ingredients;
+  std::vector<Difference> differences;
+  compare("variant", {{"variant", labels.variant}}, {{"variant", miss.variant}}, differences);
+  compare("target", {{"target", labels.target}}, {{"target", miss.target}}, differences);
+  if (labels.variant == miss.variant) {
+    compare("variant", {{"entry", held.entry}}, {{"entry", asked.entry}}, differences);
+  }
+  const auto with_paths = [&](const Pairs& files) {
+    Pairs by_path;
+    for (const auto& [name, hash] : files) {
+      by_path.emplace(miss.paths.contains(name) ? miss.paths.at(name) : name, hash);
+    }
+    return by_path;
+  };
+  compare("file", with_paths(held.files), with_paths(asked.files), differences);
+  compare("option", by_name(held.options), by_name(asked.options), differences);
+  if (by_name(held.options) == by_name(asked.options)) {
+    compare("option", {{"their order", join(held.options, " ")}},
+            {{"their order", join(asked.options, " ")}}, differences);
+  }
+  if (!in_bundle && !asked.toolchain.empty()) {
+    compare("compiler", held.toolchain, asked.toolchain, differences);
+  }
+  return differences;
+}
+
+/// One edit often changes many files, so each kind counts once. Other variants and targets are
+/// built by the dozen, and say the least.
+int distance_of(const std::vector<Difference>& differences) {
+  const std::map<std::string, int> weights = {
+      {"variant", 16}, {"target", 3}, {"file", 2}, {"option", 2}, {"compiler", 2}};
+  int distance = 0;
+  for (const auto& [kind, weight] : weights) {
+    distance += std::ranges::count(differences, kind, &Difference::kind) > 0 ? weight : 0;
+  }
+  return distance;
+}
+
+class NearestSearch {
+ public:
+  explicit NearestSearch(const Miss& miss) : miss_(miss) {}
+
+  /// Among equals, the one used last is taken.
+  void look_in(const BlobFolder& blobs, const Path& folder, bool is_bundle) {
+    for (const BlobFile& file : blobs.files()) {
+      const auto labels = blobs.labels(file.key);
+      const auto ingredients = labels && labels->kind == artifact_kind && labels->name == miss_.op
+                                   ? ingredients_in(blobs, file.key)
+                                   : std::nullopt;
+      if (!ingredients) {
+        continue;
+      }
+      auto differences = differences_of(*labels, *ingredients, miss_, is_bundle);
+      const std::pair rank(distance_of(differences), -file.last_used);
+      // What differs in nothing was made after the miss.
+      if (!differences.empty() && (!nearest || rank < rank_)) {
+        nearest = {*labels, folder, std::move(differences)};
+        rank_ = rank;
+      }
+    }
+  }
+
+  std::optional<NearestEntry> nearest;
+
+ private:
+  static std::optional<Ingredients> ingredients_in(const BlobFolder& blobs, const Digest& key) {
+    try {
+      Ingredients found = decode_artifact(blobs.read(key).value_or(Blob{}).payload).ingredients;
+      return found.files.empty() ? std::nullopt : std::optional(std::move(found));
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  const Miss& miss_;
+  std::pair<int, std::int64_t> rank_;
+};
+
+std::optional<Miss> latest_of(const Cache& cache, const Strings& ops) {
+  std::optional<Miss> latest;
+  for (const auto& op : ops) {
+    if (auto miss = last_miss(cache, op); miss && (!latest || miss->time > latest->time)) {
+      latest = std::move(miss);
+    }
+  }
+  return latest;
+}
+
+}  // namespace
+
+std::optional<MissExplanation> explain_last_miss(const Session& session, const std::string& op) {
+  Resolver& resolver = session.resolver();
+  const Catalog& catalog = session.catalog();
+  auto miss = latest_of(resolver.cache(), catalog.parts_of(op));
+  if (!miss && !catalog.contains(op)) {
+    if (!status_of(op)) {
+      fail(ErrorCode::invalid_argument,
+           "{} is not a built-in op, a path that exists, or the name of an op that has missed",
+           quote(op));
+    }
+    miss = last_miss(resolver.cache(), catalog.open(op)->name());
+  }
+  if (!miss) {
+    return std::nullopt;
+  }
+  NearestSearch search(*miss);
+  for (const Store* store : resolver.cache().stores()) {
+    search.look_in(store->blobs(), store->folder(), false);
+  }
+  for (const Bundle& bundle : resolver.bundles()) {
+    search.look_in(BlobFolder(bundle.folder()), bundle.folder(), true);
+  }
+  return MissExplanation{*miss, std::move(search.nearest)};
+}
+
+}  // namespace opforge::internal
