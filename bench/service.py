@@ -222,12 +222,37 @@ def bench_prebuild(cluster: Cluster) -> None:
     print_table(("Variants for 9.0", "-j 1", f"-j {cpus}", "Ratio"), [row])
 
 
+def bench_server(cluster: Cluster) -> None:
+    """What one hit costs the server, over all the built-in kernels."""
+
+    def counters() -> list[float]:
+        text = subprocess.check_output(["redis-cli", "-p", str(cluster.port), "info"], text=True)
+        info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+        seconds = float(info["used_cpu_sys"]) + float(info["used_cpu_user"])
+        return [seconds, float(info["total_net_output_bytes"])]
+
+    with cluster.serving():
+        variants = answer(building("--all", "9.0"), cluster.node())["compiled"]
+        memory = cluster.stats()["server_bytes"]
+        before = counters()
+        hits = sum(answer(building("--all", "9.0"), cluster.node())["fetched"] for _ in range(20))
+        seconds, sent = ((now - then) / hits for now, then in zip(counters(), before, strict=True))
+    row = (
+        str(variants),
+        f"{memory / 1e6:.1f} MB",
+        f"{sent / 1e3:.0f} kB",
+        f"{1e6 * seconds:.0f} µs",
+    )
+    print_table(("Kernels", "Server's memory", "Sent for a hit", "Server's CPU for a hit"), [row])
+
+
 def main() -> None:
     parts = {
         "crowd": bench_crowd,
         "hits": bench_hits,
         "kills": bench_kills,
         "prebuild": bench_prebuild,
+        "server": bench_server,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")

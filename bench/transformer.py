@@ -4,6 +4,7 @@ Run it as `./dev bench`. It needs a GPU. DeepSpeed compiles its own layer, which
 """
 
 import argparse
+import copy
 import json
 import os
 import statistics
@@ -33,20 +34,20 @@ def layer_from(package: Any, **fields: Any) -> Any:
     return package.DeepSpeedTransformerLayer(config).cuda().half()
 
 
-def in_pytorch(layer: Any, x: Tensor, mask: Tensor) -> Tensor:
+def in_pytorch(layer: Any, x: Tensor, mask: Tensor, dropout: float = DROPOUT) -> Tensor:
     normal = functional.layer_norm(x, (HIDDEN,), layer.norm_w, layer.norm_b, 1e-12)
     qkv = functional.linear(normal, layer.attn_qkvw, layer.attn_qkvb).view(
         *x.shape[:2], 3, HEADS, -1
     )
     q, k, v = (each.transpose(1, 2) for each in qkv.unbind(2))
-    context = functional.scaled_dot_product_attention(q, k, v, mask, DROPOUT)
+    context = functional.scaled_dot_product_attention(q, k, v, mask, dropout)
     branch = functional.linear(context.transpose(1, 2).flatten(2), layer.attn_ow, layer.attn_ob)
-    y = x + functional.dropout(branch, DROPOUT)
+    y = x + functional.dropout(branch, dropout)
     normal = functional.layer_norm(y, (HIDDEN,), layer.attn_nw, layer.attn_nb, 1e-12)
     wide = functional.gelu(
         functional.linear(normal, layer.inter_w, layer.inter_b), approximate="tanh"
     )
-    return y + functional.dropout(functional.linear(wide, layer.output_w, layer.output_b), DROPOUT)
+    return y + functional.dropout(functional.linear(wide, layer.output_w, layer.output_b), dropout)
 
 
 def padding_mask(x: Tensor) -> Tensor:
@@ -65,11 +66,17 @@ def step_of(layer: Any, batch: int, length: int, function: Any = None) -> Step:
 
 @torch.no_grad()
 def check_that_they_agree(ours: Any, theirs: Any) -> None:
-    """On DeepSpeed's weights and without dropout, within its own tests' tolerance for fp16."""
+    """On DeepSpeed's weights and without dropout, each against float64."""
     ours.load_state_dict(theirs.state_dict())
     x = torch.randn(*SHAPES[0], HIDDEN, device="cuda", dtype=torch.float16)
-    outputs = [layer.eval()(x, padding_mask(x)) for layer in (ours, theirs)]
-    torch.testing.assert_close(*outputs, rtol=3e-2, atol=2e-3)
+    mask = padding_mask(x)
+    exact = in_pytorch(copy.deepcopy(ours).double(), x.double(), mask.double(), dropout=0)
+    outputs = (ours.eval()(x, mask), theirs.eval()(x, mask), in_pytorch(ours, x, mask, dropout=0))
+    errors = [float((each - exact).abs().max()) for each in outputs]
+    print("Off float64: opforge {:.4f}, DeepSpeed {:.4f}, PyTorch {:.4f}".format(*errors))
+    # Each is held to what its own tests of the layer allow.
+    if errors[0] > 2 * errors[2] or errors[1] > 3e-2:
+        sys.exit("the layers do not compute the same")
     ours.train()
     theirs.train()
 

@@ -48,7 +48,7 @@ template <typename T, Pass ThePass, int Width>
 using Engine = EngineFor<T, ThePass, Width>::Type;
 
 template <typename T, Pass ThePass>
-using WideEngine = PortableEngine<T, ThePass, wide_part>;
+using WideEngine = PortableEngine<T, ThePass, wide_part, true>;
 
 inline constexpr float log2_e = 1.4426950408889634F;
 

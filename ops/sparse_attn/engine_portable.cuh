@@ -5,11 +5,12 @@
 namespace opforge::attention {
 
 /// Products in fp32 on any GPU. Each warp works alone, and reads its operands through the cache:
-/// the oldest GPUs have too little shared memory for one tile of the widest heads. A head may be
-/// wider than `Width`, with a row of the grid for each part of the results. See engine.cuh.
-template <typename T, Pass ThePass, int Width>
-class PortableEngine : public DirectRows<T> {
-  using DirectRows<T>::arguments;
+/// the oldest GPUs have too little shared memory for one tile of the widest heads. With `Wide`, a
+/// head may be wider than `Width`, with a row of the grid for each part of the results. See
+/// engine.cuh.
+template <typename T, Pass ThePass, int Width, bool Wide = false>
+class PortableEngine : public DirectRows<T, Wide> {
+  using DirectRows<T, Wide>::arguments;
 
  public:
   static constexpr Plan plan = plan_for(Path::portable, ThePass, Width);
@@ -45,17 +46,19 @@ class PortableEngine : public DirectRows<T> {
                                device::fragment_column(own % 4 / 2 * 4 + own % 2), operand);
     }
     scores = {};
-    for (int at = 0; at < arguments().head_size; at += 4) {
-      const Elements<4> left[2] = {load<4>(rows[0] + at), load<4>(rows[1] + at)};
+    this->sum_over_head(scores, [&](auto& sums, int first, int end) {
+      for (int at = first; at < end; at += 4) {
+        const Elements<4> left[2] = {load<4>(rows[0] + at), load<4>(rows[1] + at)};
 #pragma unroll
-      for (int element = 0; element < scores.size; ++element) {
-        const Elements<4> right = load<4>(columns[element / 4 * 2 + element % 2] + at);
+        for (int element = 0; element < sums.size; ++element) {
+          const Elements<4> right = load<4>(columns[element / 4 * 2 + element % 2] + at);
 #pragma unroll
-        for (int each = 0; each < 4; ++each) {
-          scores[element] += left[device::row_half(element)][each] * right[each];
+          for (int each = 0; each < 4; ++each) {
+            sums[element] += left[device::row_half(element)][each] * right[each];
+          }
         }
       }
-    }
+    });
   }
 
   template <int Size>
@@ -102,7 +105,7 @@ class PortableEngine : public DirectRows<T> {
   }
 
   __device__ explicit PortableEngine(const Arguments& arguments)
-      : DirectRows<T>(arguments),
+      : DirectRows<T, Wide>(arguments),
         job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()),
         task_(job_.task()) {
     task_.part += static_cast<int>(blockIdx.y);
