@@ -108,7 +108,7 @@ std::size_t Cluster::slots() {
 
 std::vector<Worker> Cluster::workers() {
   try {
-    for (const Pauses pauses; !server_.settings().read_only; pauses.next()) {
+    for (Pauses pauses; !server_.settings().read_only; pauses.next()) {
       if (auto alive = JobQueue(server_).workers(); !alive.empty() || !awaits_workers_) {
         return alive;
       }

@@ -147,7 +147,7 @@ JobQueue::Answer JobQueue::order(const std::string& queue, const Digest& key,
   const auto serves = [&](const Worker& worker) { return worker.abilities.contains(queue); };
   Stopwatch since_seen;
   int losses = 0;
-  for (const Pauses pauses; pauses.elapsed() < longest_order && losses <= most_losses;) {
+  for (Pauses pauses; pauses.elapsed() < longest_order && losses <= most_losses;) {
     pauses.next();
     try {
       // In this order, a job that has left the stream has its result behind it.

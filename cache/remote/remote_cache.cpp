@@ -62,7 +62,7 @@ class Lease {
   /// With neither, it is the caller's turn: it has the lease, or must do without.
   Turn wait(std::chrono::milliseconds limit) {
     std::string holder;
-    for (const Pauses pauses; pauses.elapsed() < limit; pauses.next()) {
+    for (Pauses pauses; pauses.elapsed() < limit; pauses.next()) {
       // In this order, a lease that was free for us has its entry or its failure behind it.
       Commands commands = {{"SET", name_, sealed_token(), "NX", "PX",
                             std::to_string(server_.settings().lease.count())},

@@ -87,14 +87,11 @@ void RemoteServer::warn(const Error& trouble) const {
   warn_once("remote", describe(trouble) + ". Going on without it.");
 }
 
-void Pauses::next() const {
-  using std::chrono::milliseconds;
-  std::this_thread::sleep_for(
-      std::clamp<std::chrono::nanoseconds>(elapsed() / 20, milliseconds(2), milliseconds(1000)));
-}
-
-std::chrono::nanoseconds Pauses::elapsed() const {
-  return Clock::now() - start_;
+void Pauses::next() {
+  const double seconds = std::max(std::clamp(whole_.seconds() / 10, 0.005, 1.0),
+                                  std::min(4 * since_last_.seconds(), 10.0));
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  since_last_ = {};
 }
 
 }  // namespace opforge::internal

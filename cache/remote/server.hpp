@@ -7,6 +7,7 @@
 
 #include "cache/remote/redis.hpp"
 #include "opforge/error.hpp"
+#include "support/stopwatch.hpp"
 
 // What a remote holds, format 1. Each key begins with `opforge:1:`, and expires.
 //
@@ -69,15 +70,17 @@ class RemoteServer {
   std::shared_ptr<Outage> outage_;
 };
 
-/// Sleeps for a twentieth of the time since it was made, from 2 ms to 1 s. A waiter so loses 5%,
-/// and a crowd that waits long asks seldom.
+/// For one who asks again and again.
 class Pauses {
  public:
-  void next() const;
-  [[nodiscard]] std::chrono::nanoseconds elapsed() const;
+  /// A tenth of the wait so far, from 5 ms to 1 s. After a slow answer it is four times as long as
+  /// that took, so that a crowd of waiters leaves the server time for those who work.
+  void next();
+  [[nodiscard]] std::chrono::duration<double> elapsed() const { return whole_.elapsed(); }
 
  private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  Stopwatch whole_;
+  Stopwatch since_last_;
 };
 
 }  // namespace opforge::internal

@@ -88,6 +88,7 @@ def test_a_source_build_names_all_missing_packages_at_once(tmp_path):
         "libfmt-dev",
         "libcli11-dev",
         "libsqlite3-dev",
+        "libhiredis-dev",
         "libsodium-dev",
         "nvidia-cuda-nvrtc",
     ):
