@@ -122,7 +122,7 @@ std::vector<Worker> Cluster::workers() {
   return {};
 }
 
-std::string Cluster::explain() {
+std::string Cluster::explain() const {
   const ClusterStatus now = status();
   if (!now.problem.empty()) {
     return formatted("The remote {} cannot be used: {}.", now.address, now.problem);

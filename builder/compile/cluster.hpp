@@ -60,7 +60,7 @@ class Cluster {
   /// How many jobs the workers do at a time.
   std::size_t slots();
   /// Why there is no offer, as a sentence.
-  std::string explain();
+  [[nodiscard]] std::string explain() const;
 
   [[nodiscard]] ClusterStatus status() const;
 

@@ -61,6 +61,10 @@ constexpr const char* remove_job = R"(
   if redis.call('HGET', KEYS[1], 'id') == ARGV[2] then redis.call('DEL', KEYS[1]) end
   if ARGV[3] ~= '' then redis.call('SET', KEYS[3], ARGV[3], 'EX', 60) end)";
 
+Strings listing_workers() {
+  return {"EVAL", list_workers, "1", RemoteServer::key("workers")};
+}
+
 void add_jobs(std::vector<Job>& jobs, const std::string& queue, const Reply& entries) {
   for (const Reply& entry : entries.items()) {
     const auto key = Digest::from_hex(entry[1][1].text().value_or(""));
@@ -84,10 +88,6 @@ std::string JobQueue::result_of(const Job& job) const {
 
 std::string JobQueue::queues() const {
   return RemoteServer::key("queues:" + server_.circle());
-}
-
-Strings JobQueue::listing_workers() const {
-  return {"EVAL", list_workers, "1", RemoteServer::key("workers")};
 }
 
 std::string JobQueue::member_for(const Worker& worker) const {

@@ -44,7 +44,8 @@ class JobQueue {
   };
   /// Waits for a worker's result. It bears with a server or with workers that are away for five
   /// leases, and queues the job again if it was lost.
-  Answer order(const std::string& queue, const Digest& key, const std::string& request) const;
+  [[nodiscard]] Answer order(const std::string& queue, const Digest& key,
+                             const std::string& request) const;
 
   // The rest is for workers.
 
@@ -71,7 +72,6 @@ class JobQueue {
   [[nodiscard]] std::string hash_of(const Job& job) const;
   [[nodiscard]] std::string result_of(const Job& job) const;
   [[nodiscard]] std::string queues() const;
-  [[nodiscard]] Strings listing_workers() const;
   [[nodiscard]] std::vector<Worker> workers_in(const Reply& reply) const;
   [[nodiscard]] std::string member_for(const Worker& worker) const;
   /// Sets the job's id, and says whether that is new.

@@ -24,7 +24,7 @@ __device__ inline unsigned draw_word(const Arguments& arguments, unsigned long l
 #pragma unroll
   for (int bit = 0; bit < drop_bits; ++bit) {
     const unsigned is_zero =
-        bit < 8 ? __funnelshift_l(random[7 - bit], random[7 - bit], 1) : random[bit - 8];
+        bit < 8 ? random[7 - bit] << 1 | random[7 - bit] >> 31 : random[bit - 8];
     below = (is_zero & below) | (arguments.drop_threshold[bit] & (is_zero | below));
   }
   return below;

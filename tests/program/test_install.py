@@ -67,5 +67,7 @@ def test_the_library_exports_only_its_api(prefix):
     names = [line.split(maxsplit=2)[2] for line in table.splitlines()]
     assert "opforge::Builder::Builder()" in names
     assert [
-        name for name in names if name.startswith(("opforge::internal", "redis", "sqlite3", "sodium", "fmt"))
+        name
+        for name in names
+        if name.startswith(("opforge::internal", "redis", "sqlite3", "sodium", "fmt"))
     ] == []
