@@ -64,8 +64,11 @@ int show_why(const std::string& op, bool json) {
     return exit_done;
   }
   const auto& [miss, nearest] = *why;
-  std::vector<Strings> rows = {{"last miss", formatted("{} {} for {}, at {}", miss.op, miss.variant,
-                                                       miss.target, time_of(miss))}};
+  std::vector<Strings> rows = {
+      {"last miss",
+       formatted("{}{}, at {}", miss.op,
+                 miss.variant.empty() ? "" : formatted(" {} for {}", miss.variant, miss.target),
+                 time_of(miss))}};
   if (nearest) {
     rows.push_back({"nearest entry", formatted("{} for {}, in {}", nearest->labels.variant,
                                                nearest->labels.target, nearest->folder.native())});

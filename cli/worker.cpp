@@ -31,6 +31,9 @@ int run(const WorkerFlags& flags) {
   }
   Settings settings = Settings::from_environment();
   settings.compile_limit = *time;
+  if (settings.remote) {
+    settings.remote->shares_failures = false;
+  }
   // A compile inherits the environment.
   ::unsetenv("OPFORGE_REMOTE");
   ::unsetenv("OPFORGE_REMOTE_SECRET");

@@ -107,6 +107,15 @@ std::optional<FileStatus> status_of(const Path& path) {
   return status;
 }
 
+std::optional<std::int64_t> birth_time_of(const Path& path) {
+  struct statx status{};
+  if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BTIME, &status) != 0 ||
+      (status.stx_mask & STATX_BTIME) == 0) {
+    return std::nullopt;
+  }
+  return status.stx_btime.tv_sec * 1'000'000'000 + status.stx_btime.tv_nsec;
+}
+
 bool is_file(const Path& path) {
   const auto status = status_of(path);
   return status && S_ISREG(status->st_mode);

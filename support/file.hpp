@@ -58,6 +58,8 @@ class File {
 
 /// Follows links; nothing if the path cannot be reached.
 std::optional<FileStatus> status_of(const Path& path);
+/// In nanoseconds since 1970. Nothing where the file system does not keep it.
+std::optional<std::int64_t> birth_time_of(const Path& path);
 bool is_file(const Path& path);
 bool is_folder(const Path& path);
 

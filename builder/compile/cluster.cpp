@@ -21,17 +21,15 @@ Strings loadable(Strings forms, const Target& target, const std::optional<CudaVe
   return forms;
 }
 
-std::optional<std::string> queue_among(const std::vector<Worker>& workers, const Target& target,
-                                       const std::optional<CudaVersion>& driver) {
-  std::optional<std::string> best;
-  CudaVersion newest;
+std::optional<CudaVersion> release_among(const std::vector<Worker>& workers, const Target& target,
+                                         const std::optional<CudaVersion>& driver) {
+  std::optional<CudaVersion> best;
   for (const Worker& worker : workers) {
     for (const auto& [queue, text] : worker.abilities) {
       const auto nvrtc = NvrtcAbilities::decode(text);
-      if (nvrtc.version > newest && nvrtc.builds(target) &&
+      if (nvrtc.version > best && nvrtc.builds(target) &&
           driver_loads(driver, nvrtc.version, target)) {
-        best = queue;
-        newest = nvrtc.version;
+        best = nvrtc.version;
       }
     }
   }
@@ -58,7 +56,7 @@ std::optional<Cluster::Offer> Cluster::offer(const std::vector<Request>& request
   }
   const std::vector<Worker> alive = may_order ? workers() : std::vector<Worker>();
   for (const Request& request : requests) {
-    if (queue_among(alive, request.target, driver)) {
+    if (release_among(alive, request.target, driver)) {
       return Offer{request, {}, driver, may_order};
     }
   }
@@ -72,15 +70,16 @@ Cluster::Fetched Cluster::fetch(const Offer& offer) {
       return {std::move(*artifact)};
     }
   }
-  const auto queue = offer.may_order ? queue_for(request.target, offer.driver) : std::nullopt;
-  if (!queue) {
+  const auto release = offer.may_order ? release_for(request.target, offer.driver) : std::nullopt;
+  if (!release) {
     fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(), explain());
   }
+  const std::string queue = release->text();
   const auto key = Digest::of_fields(
-      {request.key().hex(), *queue, std::string(name_of(request.kind)), request.overload});
+      {request.key().hex(), queue, std::string(name_of(request.kind)), request.overload});
   JobQueue::Answer answer;
   try {
-    answer = JobQueue(server_).order(*queue, key, pack_fields({*queue, request.encode()}));
+    answer = JobQueue(server_).order(queue, key, pack_fields({queue, request.encode()}));
   } catch (const Error& error) {
     awaits_workers_ = false;
     fail(ErrorCode::no_compiler, "cannot get {}: {}", request.description(),
@@ -93,9 +92,26 @@ Cluster::Fetched Cluster::fetch(const Offer& offer) {
   return {std::move(result[1]), answer.was_first && result[0] == "compiled"};
 }
 
-std::optional<std::string> Cluster::queue_for(const Target& target,
-                                              const std::optional<CudaVersion>& driver) {
-  return queue_among(workers(), target, driver);
+void Cluster::patiently(const std::function<void()>& work) const {
+  for (int tries_left = 3;; --tries_left) {
+    const std::uint64_t failures = server_.failures();
+    try {
+      work();
+      return;
+    } catch (const Error& error) {
+      const bool is_lack =
+          error.code() == ErrorCode::no_compiler || error.code() == ErrorCode::jit_disabled;
+      if (!is_lack || tries_left == 0 || server_.failures() == failures ||
+          !server_.await_return()) {
+        throw;
+      }
+    }
+  }
+}
+
+std::optional<CudaVersion> Cluster::release_for(const Target& target,
+                                                const std::optional<CudaVersion>& driver) {
+  return release_among(workers(), target, driver);
 }
 
 std::size_t Cluster::slots() {
@@ -138,6 +154,8 @@ std::string Cluster::explain() const {
   std::string cause = formatted("its workers have only NVRTC {}", join(releases, " and "));
   if (now.read_only) {
     cause = "OPFORGE_REMOTE_READ_ONLY forbids asking a worker";
+  } else if (now.usage.is_full) {
+    cause = "it is full";
   } else if (releases.empty()) {
     cause = "no `opforge worker` with this OPFORGE_REMOTE_SECRET is running";
   }
@@ -148,10 +166,16 @@ ClusterStatus Cluster::status() const {
   ClusterStatus status{server_.settings().address.text(), server_.settings().read_only};
   try {
     status.usage = cache().usage();
+  } catch (const Error& error) {
+    status.problem = error.what();
+    return status;
+  }
+  try {
     status.workers = JobQueue(server_).workers();
     status.queue = JobQueue(server_).length();
   } catch (const Error& error) {
-    status.problem = error.what();
+    // One who only reads needs no right to run scripts.
+    status.problem = status.read_only ? "" : error.what();
   }
   return status;
 }

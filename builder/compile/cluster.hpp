@@ -54,9 +54,13 @@ class Cluster {
   /// Throws a worker's error, or `no_compiler` if none answers.
   Fetched fetch(const Offer& offer);
 
-  /// The queue of the newest NVRTC with which a worker builds the target for this driver.
-  std::optional<std::string> queue_for(const Target& target,
-                                       const std::optional<CudaVersion>& driver);
+  /// For work that has nowhere else to go. If it throws after the server has failed, it is done
+  /// again once the server is back.
+  void patiently(const std::function<void()>& work) const;
+
+  /// The newest NVRTC with which a worker builds the target for this driver.
+  std::optional<CudaVersion> release_for(const Target& target,
+                                         const std::optional<CudaVersion>& driver);
   /// How many jobs the workers do at a time.
   std::size_t slots();
   /// Why there is no offer, as a sentence.

@@ -5,14 +5,17 @@
 namespace opforge::internal {
 
 // NOLINTNEXTLINE(misc-use-internal-linkage): the library finds these by their arguments' namespace.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Miss, op, variant, target, time, ingredients, paths)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Miss, op, variant, target, time, first_time, ingredients, paths)
 
 void note_miss(const Cache& cache, const Request& request, const Toolchain* toolchain) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  const std::int64_t now =
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  static const std::int64_t first = now;
   nlohmann::json note = Miss{request.op,
                              request.variant,
-                             request.target.name(),
-                             std::chrono::nanoseconds(now).count(),
+                             request.variant.empty() ? "" : request.target.name(),
+                             now,
+                             first,
                              ingredients_of(request, toolchain),
                              {request.headers->paths.begin(), request.headers->paths.end()}};
   note["format"] = 1;

@@ -10,10 +10,12 @@ namespace opforge::internal {
 
 struct Miss {
   std::string op;
+  /// Both are empty if a file could not even be read.
   std::string variant;
   std::string target;
-  /// In nanoseconds since 1970.
+  /// In nanoseconds since 1970: its own, and that of its process's first miss.
   std::int64_t time = 0;
+  std::int64_t first_time = 0;
   Ingredients ingredients;
   /// By the names in the ingredients.
   std::map<std::string, std::string> paths;

@@ -116,7 +116,10 @@ class Program {
       names.push_back(name.c_str());
       texts.push_back(text.c_str());
     }
-    nvrtc.check(nvrtc.create(&handle_, job.source.c_str(), "generated.cu",
+    // Internal names hold an id that NVRTC takes from the first external definition. With none, it
+    // takes the process's id, and no two compiles give the same bytes.
+    const std::string source = job.source + "\n__device__ void opforge_anchor() {}\n";
+    nvrtc.check(nvrtc.create(&handle_, source.c_str(), "generated.cu",
                              static_cast<int>(names.size()), texts.data(), names.data()));
   }
   Program(const Program&) = delete;

@@ -4,6 +4,8 @@
 
 #include "builder/compile/compiler_log.hpp"
 #include "builder/compile/jobs.hpp"
+#include "builder/compile/misses.hpp"
+#include "builder/probe/driver.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -42,12 +44,27 @@ std::string inspect(const OpSource& op, const Toolchain& toolchain, bool with_in
   return outline.encode();
 }
 
+const Bundle* bundle_naming(const Resolver& resolver, const OpSource& op) {
+  for (const Bundle& bundle : resolver.bundles()) {
+    for (const auto& [key, labels] : bundle.contents()) {
+      if (labels.name == op.name() && op.kind() == SourceKind::file) {
+        return &bundle;
+      }
+    }
+  }
+  return nullptr;
+}
+
 Outline inspected_outline(Resolver& resolver, const OpSource& op, bool with_instances) {
   Compiler compiler(Compiler::Isolation::users_sources);
   // A source may test CUDA's version, and a signature may name a type of its headers.
   Toolchain toolchain{.nvrtc = {.abilities = {.version = oldest_cuda}}};
   if (const auto nvrtc = resolver.toolchains().choose({.sm = 90}, std::nullopt, compiler)) {
     toolchain = resolver.toolchains().complete(*nvrtc, op.request({}, {.sm = 90}));
+  } else if (resolver.cluster() != nullptr && op.mentions("_VER")) {
+    const auto release = resolver.cluster()->release_for({.sm = 90}, installed_driver_version());
+    toolchain.nvrtc.abilities.version = release.value_or(oldest_cuda);
+    toolchain.nvrtc.identity = toolchain.nvrtc.abilities.version.text();
   }
   const auto key = Digest::of_fields({bundle_key(op).hex(), with_instances ? "instances" : "",
                                       toolchain.key().hex(), std::to_string(preparation_version)});
@@ -71,6 +88,15 @@ Outline outline_of(Resolver& resolver, const OpSource& op, OutlineDepth depth) {
   try {
     outline = inspected_outline(resolver, op, depth == OutlineDepth::instances);
   } catch (const Error& error) {
+    if (const Bundle* stale =
+            error.code() == ErrorCode::no_compiler ? bundle_naming(resolver, op) : nullptr) {
+      note_miss(resolver.cache(), op.request({}, {}), nullptr);
+      fail(
+          error.code(),
+          "cannot read {}: the bundle {} has it from other sources or options (`opforge cache why` "
+          "says which), and {}",
+          path, stale->folder().native(), error.what());
+    }
     const bool is_log = error.code() == ErrorCode::compile_failed;
     fail(error.code(), "cannot read {}:{}{}", path, is_log ? "\n" : " ",
          is_log ? readable_log(error.what(), op.sources()) : error.what());

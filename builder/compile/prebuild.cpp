@@ -125,23 +125,48 @@ class Prebuild {
 
   bool may_borrow(const Request& request) {
     Cluster* cluster = resolver_.cluster();
-    return cluster != nullptr && cluster->offer({request}, std::nullopt, resolver_.settings().jit);
+    if (cluster == nullptr) {
+      return false;
+    }
+    try {
+      cluster->patiently([&] {
+        if (!cluster->offer({request}, std::nullopt, resolver_.settings().jit)) {
+          throw Error(ErrorCode::no_compiler, "there is no offer");
+        }
+      });
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  /// A form that suits this machine is the one that a run here will look for. Failing that, any
+  /// will do, unless this machine can compile.
+  void fetch(const Task& task) {
+    const Request& request = task.request;
+    auto resolved =
+        resolver_.borrow({request}, task.nvrtc ? resolver_.ceiling(driver_, *task.nvrtc) : driver_);
+    if (!resolved && driver_ && !task.nvrtc) {
+      resolved = resolver_.borrow({request}, std::nullopt);
+    }
+    if (!resolved) {
+      fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(),
+           resolver_.cluster()->explain());
+    }
+    record(request, *resolved);
   }
 
   /// What no worker answers is left to this machine, if it can.
   void borrow(const Task& task) {
-    const Request& request = task.request;
     try {
-      auto resolved = resolver_.borrow({request}, driver_);
-      resolved = resolved || !driver_ ? resolved : resolver_.borrow({request}, std::nullopt);
-      if (!resolved) {
-        fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(),
-             resolver_.cluster()->explain());
+      if (task.nvrtc) {
+        fetch(task);
+      } else {
+        resolver_.cluster()->patiently([&] { fetch(task); });
       }
-      record(request, *resolved);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::no_compiler || !task.nvrtc) {
-        record(request, error);
+        record(task.request, error);
         return;
       }
       warn_once("remote", formatted("compiling here: {}", error.what()));
@@ -178,6 +203,8 @@ class Prebuild {
               .second) {
         result_.errors.emplace_back(message);
       }
+    } else if (!options_.records.empty()) {
+      warn_once(request.description(), message);
     }
     finish_job(request, nullptr, &error);
   }

@@ -1,6 +1,6 @@
 #include "builder/compile/resolver.hpp"
 
-#include <algorithm>
+#include <array>
 
 #include "builder/compile/misses.hpp"
 #include "cache/location.hpp"
@@ -92,9 +92,30 @@ Resolver::Resolver(Settings settings)
 
 Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu& gpu,
                            Compiler& compiler) {
-  const TargetChoices choices = settings_.forced_target
-                                    ? TargetChoices{.best = {*settings_.forced_target}}
-                                    : op.choices(gpu.sm);
+  if (!cluster_) {
+    return resolve_once(op, variant, gpu, compiler);
+  }
+  Resolved resolved;
+  cluster_->patiently([&] { resolved = resolve_once(op, variant, gpu, compiler); });
+  return resolved;
+}
+
+void Resolver::note_refusal(const OpSource& op, const Variant& variant, const Gpu& gpu,
+                            Compiler& compiler) {
+  const Request wanted = op.request(variant, choices_for(op, gpu).best.front());
+  const auto nvrtc = toolchains_.choose(wanted.target, gpu.driver, compiler);
+  const auto toolchain = nvrtc ? std::optional(toolchains_.complete(*nvrtc, wanted)) : std::nullopt;
+  note_miss(cache_, wanted, toolchain ? &*toolchain : nullptr);
+}
+
+TargetChoices Resolver::choices_for(const OpSource& op, const Gpu& gpu) const {
+  return settings_.forced_target ? TargetChoices{.best = {*settings_.forced_target}}
+                                 : op.choices(gpu.sm);
+}
+
+Resolved Resolver::resolve_once(const OpSource& op, const Variant& variant, const Gpu& gpu,
+                                Compiler& compiler) {
+  const TargetChoices choices = choices_for(op, gpu);
   const auto refuse = [&](const Error& cause) {
     return Error(cause.code(),
                  formatted("cannot build {} for sm_{}{}: {}", op.name(), gpu.sm,
@@ -117,13 +138,8 @@ Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu
     return std::move(*bundled);
   }
   auto fallback = resolve_among(choices.fallback, op, variant, gpu, compiler);
-  const Request wanted = op.request(variant, choices.best.front());
-  const Error cause = shortfall(wanted, gpu, compiler);
+  const Error cause = shortfall(op.request(variant, choices.best.front()), gpu, compiler);
   if (!fallback) {
-    const auto nvrtc = toolchains_.choose(wanted.target, gpu.driver, compiler);
-    const auto toolchain =
-        nvrtc ? std::optional(toolchains_.complete(*nvrtc, wanted)) : std::nullopt;
-    note_miss(cache_, wanted, toolchain ? &*toolchain : nullptr);
     throw refuse(cause);
   }
   fallback->fallback_reason = cause.what();
@@ -152,7 +168,7 @@ std::optional<Resolved> Resolver::resolve_among(const Targets& targets, const Op
   if (!to_compile || !settings_.jit) {
     return borrow(requests, gpu.driver);
   }
-  if (auto borrowed = borrowed_before(requests, gpu.driver)) {
+  if (auto borrowed = borrowed_before(requests, ceiling(gpu.driver, to_compile->second))) {
     return borrowed;
   }
   return from_nvrtc(to_compile->first, to_compile->second, compiler);
@@ -238,10 +254,8 @@ Resolved Resolver::from_nvrtc_for_all(const Request& request, const NvrtcInstall
                                       Compiler& compiler) {
   Resolved resolved = from_nvrtc(request, nvrtc, compiler);
   if (cluster_ && resolved.origin == Resolved::Origin::cache) {
-    const RemoteKey key = Cluster::key_of(request, toolchains_.complete(nvrtc, request));
-    if (std::ranges::count(cluster_->cache().forms_of({key.subject}).front(), key.form) == 0) {
-      cluster_->cache().store(key, encode_artifact(resolved.artifact));
-    }
+    cluster_->cache().offer(Cluster::key_of(request, toolchains_.complete(nvrtc, request)),
+                            encode_artifact(resolved.artifact));
   }
   return resolved;
 }

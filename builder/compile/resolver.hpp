@@ -48,6 +48,8 @@ class Resolver {
 
   /// The best code for `gpu` that can be had. A fallback target is taken only if no best one can.
   Resolved resolve(const OpSource& op, const Variant& variant, const Gpu& gpu, Compiler& compiler);
+  /// For `cache why`, after `resolve` found no way to compile. A report's trials leave no note.
+  void note_refusal(const OpSource& op, const Variant& variant, const Gpu& gpu, Compiler& compiler);
 
   /// The request's artifact, if a bundle holds one that `driver` loads.
   [[nodiscard]] std::optional<Resolved> from_bundles(
@@ -80,7 +82,17 @@ class Resolver {
   /// Throws unless there is a remote that may be written, and compiling is allowed.
   Cluster& require_cluster(const char* user);
 
+  /// The release that borrowed code must suit: the driver's, or that of an NVRTC that the user
+  /// chose.
+  [[nodiscard]] std::optional<CudaVersion> ceiling(const std::optional<CudaVersion>& driver,
+                                                   const NvrtcInstall& nvrtc) const {
+    return settings_.nvrtc ? nvrtc.abilities.version : driver;
+  }
+
  private:
+  [[nodiscard]] TargetChoices choices_for(const OpSource& op, const Gpu& gpu) const;
+  Resolved resolve_once(const OpSource& op, const Variant& variant, const Gpu& gpu,
+                        Compiler& compiler);
   std::optional<Resolved> resolve_among(const Targets& targets, const OpSource& op,
                                         const Variant& variant, const Gpu& gpu, Compiler& compiler);
   std::optional<Resolved> from_cache(const Request& request, const NvrtcInstall& nvrtc);

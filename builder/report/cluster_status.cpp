@@ -49,8 +49,9 @@ std::string summary_of(const ClusterStatus& status) {
   if (!status.problem.empty()) {
     return formatted("{} does not answer: {}", status.address, status.problem);
   }
-  return formatted("{} answers, with {} worker{}{}", status.address, status.workers.size(),
-                   status.workers.size() == 1 ? "" : "s", status.read_only ? "; read only" : "");
+  return formatted("{} answers, with {} worker{}{}{}", status.address, status.workers.size(),
+                   status.workers.size() == 1 ? "" : "s", status.read_only ? "; read only" : "",
+                   status.usage.is_full ? "; full" : "");
 }
 
 }  // namespace opforge::internal

@@ -48,7 +48,7 @@ Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
 }
 
 bool can_be_ordered(Resolver& resolver, const Target& target, const Gpu& gpu) {
-  return resolver.cluster() != nullptr && resolver.cluster()->queue_for(target, gpu.driver);
+  return resolver.cluster() != nullptr && resolver.cluster()->release_for(target, gpu.driver);
 }
 
 /// The first part that is not compatible gives the reason.

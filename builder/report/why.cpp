@@ -36,8 +36,10 @@ std::vector<Difference> differences_of(const Labels& labels, const Ingredients& 
                                        const Miss& miss, bool in_bundle) {
   const Ingredients& asked = miss.ingredients;
   std::vector<Difference> differences;
-  compare("variant", {{"variant", labels.variant}}, {{"variant", miss.variant}}, differences);
-  compare("target", {{"target", labels.target}}, {{"target", miss.target}}, differences);
+  if (!miss.variant.empty()) {
+    compare("variant", {{"variant", labels.variant}}, {{"variant", miss.variant}}, differences);
+    compare("target", {{"target", labels.target}}, {{"target", miss.target}}, differences);
+  }
   if (labels.variant == miss.variant) {
     compare("variant", {{"entry", held.entry}}, {{"entry", asked.entry}}, differences);
   }
@@ -57,6 +59,11 @@ std::vector<Difference> differences_of(const Labels& labels, const Ingredients& 
   if (!in_bundle && !asked.toolchain.empty()) {
     compare("compiler", held.toolchain, asked.toolchain, differences);
   }
+  if (differences.empty() && (in_bundle || asked.toolchain.empty())) {
+    compare("compiler",
+            {{"NVRTC", held.toolchain.contains("NVRTC") ? held.toolchain.at("NVRTC") : ""}},
+            {{"NVRTC", in_bundle ? "of a release that the driver loads" : "none"}}, differences);
+  }
   return differences;
 }
 
@@ -71,6 +78,9 @@ int distance_of(const std::vector<Difference>& differences) {
   }
   return distance;
 }
+
+/// A file's time may lag the clock by so many nanoseconds.
+constexpr std::int64_t coarsest_tick = 4'000'000;
 
 class NearestSearch {
  public:
@@ -88,8 +98,14 @@ class NearestSearch {
       }
       auto differences = differences_of(*labels, *ingredients, miss_, is_bundle);
       const std::pair rank(distance_of(differences), -file.last_used);
-      // What differs in nothing was made after the miss.
-      if (!differences.empty() && (!nearest || rank < rank_)) {
+      // What the run itself made of the same sources explains nothing, nor does what came later.
+      const auto birth = birth_time_of(blobs.path_of(file.key)).value_or(file.last_used);
+      const bool is_sibling = ingredients->options == miss_.ingredients.options &&
+                              std::ranges::none_of(differences, [](const Difference& each) {
+                                return each.kind == "file";
+                              });
+      const bool is_older = birth < (is_sibling ? miss_.first_time - coarsest_tick : miss_.time);
+      if (is_older && !differences.empty() && (!nearest || rank < rank_)) {
         nearest = {*labels, folder, std::move(differences)};
         rank_ = rank;
       }

@@ -80,16 +80,34 @@ int LazyKernel::place(const Launch& config, detail::Arguments arguments,
   return placement.device(config.stream);
 }
 
+Resolved LazyKernel::resolve(int device) const {
+  const auto record = [&] {
+    if (const auto& folder = resolver_->settings().record) {
+      add_to_record(*folder, *op_, &variant_);
+    }
+  };
+  Compiler compiler(Compiler::Isolation::users_sources);
+  const Gpu gpu = describe_gpu(device);
+  try {
+    Resolved resolved = resolver_->resolve(*op_, variant_, gpu, compiler);
+    record();
+    return resolved;
+  } catch (const Error& error) {
+    // One that does not compile would fail the whole bundle.
+    if (error.code() == ErrorCode::jit_disabled || error.code() == ErrorCode::no_compiler) {
+      record();
+      resolver_->note_refusal(*op_, variant_, gpu, compiler);
+    }
+    throw;
+  }
+}
+
 const LoadedKernel& LazyKernel::load(int device) {
   const std::scoped_lock lock(loading_);
   if (const LoadedKernel* kernel = by_device_[device]) {
     return *kernel;
   }
-  Compiler compiler(Compiler::Isolation::users_sources);
-  Resolved resolved = resolver_->resolve(*op_, variant_, describe_gpu(device), compiler);
-  if (const auto& record = resolver_->settings().record) {
-    add_to_record(*record, *op_, &variant_);
-  }
+  Resolved resolved = resolve(device);
   const std::string name = formatted("{} {}", op_->name(), variant_.name);
   if (!resolved.fallback_reason.empty()) {
     log_debug("{} falls back to {}: {}", name, resolved.artifact.target.name(),

@@ -38,6 +38,7 @@ class LazyKernel {
   void launch(const Launch& config, detail::Arguments arguments);
 
  private:
+  [[nodiscard]] Resolved resolve(int device) const;
   const LoadedKernel& load(int device);
   /// `parameters` names the arguments in an error; it may be empty.
   [[nodiscard]] int place(const Launch& config, detail::Arguments arguments,

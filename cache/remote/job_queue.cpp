@@ -21,11 +21,12 @@ constexpr const char* list_workers = R"(
   local time = redis.call('TIME')
   return redis.call('ZRANGEBYSCORE', KEYS[1], time[1] * 1e3 + time[2] / 1e3, '+inf'))";
 
+/// A full server lets a script go on once it has removed.
 constexpr const char* add_worker = R"(
   local time = redis.call('TIME')
   local now = time[1] * 1e3 + time[2] / 1e3
-  redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
   redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
+  redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
   redis.call('EXPIRE', KEYS[1], 3600))";
 
 /// Without a request it only looks, which spares all nodes but the first from sending one.

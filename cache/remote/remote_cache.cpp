@@ -15,6 +15,9 @@ constexpr const char* count_if_there = R"(
     redis.call('EXPIRE', KEYS[2], ARGV[2])
   end)";
 
+constexpr const char* delete_unless_hash = R"(
+  if redis.call('TYPE', KEYS[1]).ok ~= 'hash' then redis.call('DEL', KEYS[1]) end)";
+
 /// A time of 0 deletes the key.
 constexpr const char* expire_if_mine = R"(
   if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end)";
@@ -97,7 +100,7 @@ class Lease {
 
   /// Only those who saw this holder's token look for it, so it is not kept for later ones.
   void leave_failure(std::string_view message) const {
-    if (is_held_) {
+    if (is_held_ && server_.settings().shares_failures) {
       tell({"SET", failure_of(token_), server_.seal(failure_of(token_), message), "EX", "60"});
     }
   }
@@ -164,7 +167,8 @@ void RemoteCache::store(const RemoteKey& key, const std::string& payload) const 
   const std::string counts = RemoteServer::key("counts");
   try {
     for (const Reply& reply : server_.ask(
-             {{"MULTI"},
+             {{"EVAL", delete_unless_hash, "1", name_of(key.subject)},
+              {"MULTI"},
               {"HSET", name_of(key.subject), key.form, server_.seal(place_of(key), payload)},
               {"EXPIRE", name_of(key.subject), lifetime},
               {"HINCRBY", counts, "stores", "1"},
@@ -175,6 +179,18 @@ void RemoteCache::store(const RemoteKey& key, const std::string& payload) const 
   } catch (const Error& error) {
     server_.warn(error);
   }
+}
+
+void RemoteCache::offer(const RemoteKey& key, const std::string& payload) const {
+  try {
+    if (server_.settings().read_only ||
+        server_.unseal(place_of(key), server_.ask({{"HGET", name_of(key.subject), key.form}})[0])) {
+      return;
+    }
+  } catch (const Error& error) {
+    server_.warn(error);
+  }
+  store(key, payload);
 }
 
 std::string RemoteCache::find_or_make(const RemoteKey& key, std::chrono::milliseconds longest_wait,
@@ -210,8 +226,11 @@ std::string RemoteCache::find_or_make(const RemoteKey& key, std::chrono::millise
 RemoteCache::Usage RemoteCache::usage() const {
   const auto replies =
       server_.ask({{"HMGET", RemoteServer::key("counts"), "hits", "stores"}, {"INFO", "memory"}});
-  return {replies[0][0].number(), replies[0][1].number(),
-          integer_after(replies[1].text().value_or(""), "used_memory:").value_or(0)};
+  // A user's rights may leave out INFO.
+  const std::string memory = replies[1].is_error() ? "" : replies[1].text().value_or("");
+  const auto used = integer_after(memory, "used_memory:").value_or(0);
+  const auto most = integer_after(memory, "maxmemory:").value_or(0);
+  return {replies[0][0].number(), replies[0][1].number(), used, most > 0 && used > most};
 }
 
 }  // namespace opforge::internal

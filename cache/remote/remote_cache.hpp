@@ -23,6 +23,8 @@ class RemoteCache {
   /// For each subject. Only `find` can tell whether they are genuine.
   [[nodiscard]] std::vector<Strings> forms_of(const std::vector<Digest>& subjects) const;
   void store(const RemoteKey& key, const std::string& payload) const;
+  /// Unless a genuine entry is there.
+  void offer(const RemoteKey& key, const std::string& payload) const;
 
   /// Of all the nodes that ask for a missing key, one runs `make`. The others get its payload or,
   /// if it throws `compile_failed` or `timed_out`, its error. If it dies, one of them takes over.
@@ -32,8 +34,9 @@ class RemoteCache {
   struct Usage {
     std::int64_t hits = 0;
     std::int64_t stores = 0;
-    /// Of the whole server.
+    /// Of the whole server, or 0 if it does not tell.
     std::int64_t bytes = 0;
+    bool is_full = false;
   };
   /// This one throws.
   [[nodiscard]] Usage usage() const;

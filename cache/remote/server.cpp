@@ -1,6 +1,7 @@
 #include "cache/remote/server.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <thread>
 
@@ -15,9 +16,33 @@ namespace opforge::internal {
 using Clock = std::chrono::steady_clock;
 
 struct RemoteServer::Outage {
-  std::mutex mutex;
-  Clock::time_point end;
-  std::string cause;
+  std::atomic<std::uint64_t> failures;
+  std::atomic<bool> has_answered;
+  std::atomic<bool> is_given_up;
+  std::atomic<Clock::duration> slow_time;
+
+  void set(Clock::duration length, const std::string& cause) {
+    const ForkBarrier barrier;
+    const std::scoped_lock lock(mutex_);
+    end_ = Clock::now() + length;
+    cause_ = cause;
+    slow_time = Clock::duration::zero();
+  }
+
+  /// Throws while it lasts.
+  void check() {
+    const ForkBarrier barrier;
+    const std::scoped_lock lock(mutex_);
+    if (Clock::now() < end_) {
+      ++failures;
+      throw Error(ErrorCode::io, cause_);
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  Clock::time_point end_;
+  std::string cause_;
 };
 
 RemoteServer::RemoteServer(RemoteSettings settings)
@@ -31,29 +56,49 @@ std::string RemoteServer::key(std::string_view name) {
 }
 
 std::vector<Reply> RemoteServer::ask(const Commands& commands) const {
+  outage_->check();
   const auto start = Clock::now();
-  {
-    const ForkBarrier barrier;
-    const std::scoped_lock lock(outage_->mutex);
-    if (start < outage_->end) {
-      throw Error(ErrorCode::io, outage_->cause);
-    }
-  }
+  const Clock::duration timeout = settings_.timeout;
   try {
-    return insist(commands);
+    auto replies = insist(commands);
+    const auto took = Clock::now() - start;
+    outage_->slow_time = took > timeout / 4 ? outage_->slow_time.load() + took : Clock::duration();
+    if (outage_->slow_time.load() > 3 * timeout) {
+      outage_->set(100 * timeout, "it is too slow");
+    }
+    return replies;
   } catch (const Error& error) {
-    const auto lost = std::min<Clock::duration>(Clock::now() - start, 2 * settings_.timeout);
-    const ForkBarrier barrier;
-    const std::scoped_lock lock(outage_->mutex);
-    outage_->end = Clock::now() + 100 * lost;
-    outage_->cause = error.what();
+    outage_->set(100 * std::min(Clock::now() - start, 2 * timeout), error.what());
+    ++outage_->failures;
     throw;
   }
 }
 
+std::uint64_t RemoteServer::failures() const {
+  return outage_->failures;
+}
+
+bool RemoteServer::await_return() const {
+  const auto patience = outage_->has_answered ? 5 * settings_.lease : settings_.lease / 2;
+  for (Pauses pauses; !outage_->is_given_up && pauses.elapsed() < patience; pauses.next()) {
+    try {
+      std::ignore = insist({{"PING"}});
+      outage_->set({}, "");
+      return true;
+    } catch (const Error& error) {
+      outage_->is_given_up = outage_->is_given_up || error.code() == ErrorCode::invalid_argument;
+    }
+  }
+  outage_->is_given_up = true;
+  return false;
+}
+
 std::vector<Reply> RemoteServer::insist(const Commands& commands,
                                         std::chrono::milliseconds blocking) const {
-  return ask_redis(settings_.address, commands, settings_.timeout + blocking);
+  auto replies = ask_redis(settings_.address, commands, settings_.timeout + blocking);
+  outage_->has_answered = true;
+  outage_->is_given_up = false;
+  return replies;
 }
 
 std::string RemoteServer::seal(const std::string& place, std::string_view payload) const {

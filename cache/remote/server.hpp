@@ -30,6 +30,8 @@ struct RemoteSettings {
   RedisAddress address;
   std::string secret;
   bool read_only = false;
+  /// Whether those who wait for this node's lease get its errors. A worker's may be of its limits.
+  bool shares_failures = true;
   std::chrono::milliseconds timeout = std::chrono::seconds(1);
   /// Of an entry, from when it is stored.
   std::chrono::seconds lifetime = std::chrono::days(30);
@@ -47,10 +49,17 @@ class RemoteServer {
   [[nodiscard]] const std::string& circle() const { return circle_; }
 
   /// After a failure, this throws at once for 100 times as long as that took, in the whole process.
+  /// Slow answers that add up to three timeouts are a failure too.
   [[nodiscard]] std::vector<Reply> ask(const Commands& commands) const;
   /// For those who have nothing else to do: it asks even so.
   [[nodiscard]] std::vector<Reply> insist(const Commands& commands,
                                           std::chrono::milliseconds blocking = {}) const;
+
+  /// How often `ask` has failed.
+  [[nodiscard]] std::uint64_t failures() const;
+  /// Waits for it to answer again: for five leases if it ever has, and else for half a lease. After
+  /// one such wait in vain, there is none until it is back.
+  [[nodiscard]] bool await_return() const;
 
   [[nodiscard]] std::string seal(const std::string& place, std::string_view payload) const;
   /// Nothing for nil, and with a warning for anything that was not sealed for this place.

@@ -71,6 +71,40 @@ def test_equal_runs_give_equal_records_and_bundles_anywhere(box, nvrtc13):
         assert not any(str(box.folder).encode() in data for data in first.values())
 
 
+@pytest.mark.parametrize("nvrtc", ["nvrtc12", "nvrtc13"])
+def test_internal_names_are_the_same_in_every_compile(box, request, nvrtc):
+    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
+    file = box.file("""
+static __device__ __noinline__ float twice(float x) { return 2 * x; }
+namespace { __global__ void hidden(float* a) { *a = twice(*a); } }
+static __global__ void own(float* a) { *a = twice(*a); }
+template <int N> __global__ void many(float* a) { *a = N; }
+void run() { many<3><<<1, 1>>>(0); }
+""")
+    for name in ("one", "two"):
+        command = ("build", file, "fused_lamb", "--arch", "8.0+PTX", "--output", name)
+        box.run(*command, OPFORGE_CACHE_DIR=f"{name}-cache")
+    assert contents_of(box.folder / "one") == contents_of(box.folder / "two")
+
+
+def test_a_miss_is_recorded_and_a_compile_error_is_not(box):
+    box.fake_gpus("80")
+    box.execute(USE_OP, "adam", OPFORGE_RECORD="record", OPFORGE_JIT=0, status=1)
+    box.execute(USE_OP, "text", KERNEL + "oops", "0", "0", OPFORGE_RECORD="record", status=1)
+    assert box.json("build", "--from", "record", "--arch", "8.0")["compiled"] == 1
+
+
+def test_an_image_with_no_inspector_says_that_a_file_has_changed(box):
+    box.run("build", "--from", record(box, "80"), "--arch", "8.0", "--output", "bundle")
+    header = box.file("constexpr float factor = 3;\n", "factor.h")
+    with pytest.raises(AssertionError, match="from other sources or options"):
+        replay(box, "bundle", [("pair", "kernels.cu", "0", "0")])
+    why = box.json(
+        "cache", "why", "kernels.cu", OPFORGE_PREBUILT="bundle", OPFORGE_CACHE_DIR="empty"
+    )
+    assert [each["name"] for each in why["differences"]] == [str(header)]
+
+
 def test_what_the_record_lacks_is_an_error_and_the_report_says_how_much_there_is(box):
     box.run("build", "--from", record(box, "80"), "--arch", "8.0", "--output", "bundle")
     env = {"OPFORGE_PREBUILT": "bundle", "OPFORGE_JIT": 0, "OPFORGE_CACHE_DIR": "empty"}

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 import socket
+import socketserver
+import threading
 import time
 
 import pytest
@@ -172,6 +174,50 @@ def test_a_server_that_is_silent_is_asked_only_once(box, cluster):
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):
             silent.accept()
+
+
+def test_a_server_that_is_slow_in_every_answer_is_soon_left_alone(box, cluster):
+    class Slow(socketserver.BaseRequestHandler):
+        def handle(self):
+            asked.append(self.request.recv(1 << 20))
+            time.sleep(0.6)
+            self.request.sendall(b"$-1\r\n")
+
+    asked = []
+    with socketserver.TCPServer(("127.0.0.1", 0), Slow) as slow:
+        threading.Thread(target=slow.serve_forever, daemon=True).start()
+        env = {
+            "OPFORGE_REMOTE": f"redis://127.0.0.1:{slow.server_address[1]}",
+            "OPFORGE_REMOTE_READ_ONLY": 1,
+        }
+        result = box.run("build", "fused_adam", "--arch", "8.0", "-j1", **env)
+        slow.shutdown()
+    assert len(warnings_in(result)) == 1
+    assert len(asked) <= 5
+
+
+def test_a_prebuild_replaces_what_an_old_secret_sealed(box, cluster):
+    box.compiles(box.op(), OPFORGE_REMOTE_SECRET="old")
+    assert box.compiles("op") == 0
+    assert build(cluster, "op") == (0, 1, [])
+
+
+def test_a_key_of_the_wrong_type_is_replaced(box, cluster):
+    build(cluster, box.op())
+    cluster.client.set(*cluster.keys("entry"), "junk")
+    assert build(cluster, "op")[:2] == (1, 0)
+    assert build(cluster, "op") == (0, 1, [])
+
+
+def test_a_user_who_may_only_read_gets_hits_and_a_true_report(box, cluster):
+    build(cluster, box.op())
+    cluster.client.execute_command("ACL", "SETUSER", "reader", ">word", "on", "~*", "+@read")
+    box.env |= {
+        "OPFORGE_REMOTE": f"redis://reader:word@127.0.0.1:{cluster.port}",
+        "OPFORGE_REMOTE_READ_ONLY": 1,
+    }
+    assert build(cluster, "op") == (0, 1, [])
+    assert cluster.stats()["answers"]
 
 
 def test_a_full_server_still_serves_what_it_has(box, cluster):

@@ -56,6 +56,25 @@ def test_it_explains_a_miss_of_a_bundle_that_nothing_could_compile(box, op):
     assert box.json("cache", "why", "pair", **env)["nearest"]["folder"].endswith("bundle")
 
 
+def test_what_the_same_build_made_does_not_hide_an_edit(box, op):
+    (op / "two.h").write_text("// edited\n")
+    box.run("build", op, "--arch", "8.6 8.9", "-j1")
+    assert [each[0] for each in differences(box)] == ["target", "file"]
+
+
+def test_it_names_an_nvrtc_that_is_gone_or_too_new_for_the_driver(box, op):
+    box.compiles(op, "--output", "bundle")
+    box.fake_gpus("80", driver=12040)
+    for env, asked in [
+        ({}, "none"),
+        ({"OPFORGE_PREBUILT": "bundle", "OPFORGE_CACHE_DIR": "empty"}, "driver"),
+    ]:
+        box.execute(USE_OP, "pair", op, "0", "0", status=1, OPFORGE_NVRTC="none", **env)
+        ((kind, _, held, wanted),) = differences(box, **env)
+        assert (kind, held[:4]) == ("compiler", "13.0")
+        assert asked in wanted
+
+
 def test_with_no_miss_or_no_other_entry_it_says_so(box):
     assert box.json("cache", "why", "fused_adam")["miss"] is None
     assert "is not a built-in op" in box.run("cache", "why", "fused_adan", status=2).stderr

@@ -190,6 +190,54 @@ def test_a_job_and_its_worker_outlast_a_restart_of_the_server(box, cluster):
     assert worker.log().count(" compiled ") == 1
 
 
+def test_a_node_with_no_nvrtc_sits_out_a_pause_of_the_server(box, cluster):
+    worker = cluster.start_worker()
+    node = cluster.start_build("fused_adam", cluster.bare_node(), "--arch", "8.0", "-j1")
+    wait_until(lambda: " compiled " in worker.log())
+    for _ in range(2):
+        cluster.server.send_signal(signal.SIGSTOP)
+        time.sleep(1.5)
+        cluster.server.send_signal(signal.SIGCONT)
+        time.sleep(0.05)
+    assert cluster.result_of(node)["fetched"] == ADAM_VARIANTS
+
+
+def test_a_full_server_is_named_as_the_cause(box, cluster):
+    cluster.start_worker()
+    cluster.client.config_set("maxmemory", 1)
+    errors = cluster.result_of(cluster.start_build(box.op(), cluster.bare_node()), 1)["errors"]
+    assert "OOM" in errors[0]
+    assert "with 1 worker; full" in box.run("cache", "stats").stdout
+
+
+def test_a_workers_own_limit_does_not_fail_a_node_that_waits_for_its_lease(box, cluster):
+    worker = cluster.start_worker("--time-limit=1")
+    bare = cluster.start_build(box.op(SLOW_KERNEL), cluster.bare_node())
+    helper_of(worker)
+    node = cluster.start_build("op", cluster.node())
+    assert "time limit" in cluster.result_of(bare, status=1)["errors"][0]
+    assert cluster.result_of(node)["compiled"] == 1
+
+
+def test_an_nvrtc_that_the_user_names_bounds_what_is_borrowed(box, cluster, nvrtc12):
+    cluster.start_worker()
+    assert box.json("build", box.op(), "--arch", "8.0", "--remote")["fetched"] == 1
+    box.fake_gpus("80")
+    assert (
+        box.execute(USE_OP, "pair", "op", "0", "0", OPFORGE_NVRTC=nvrtc12).stdout == "compiled 1\n"
+    )
+    assert (
+        box.json("build", "op", "--arch", "9.0", "--remote", OPFORGE_NVRTC=nvrtc12)["fetched"] == 0
+    )
+
+
+def test_a_file_is_read_as_the_workers_release_would(box, cluster):
+    cluster.start_worker()
+    box.fake_gpus("80")
+    file = box.file(f"#if __CUDACC_VER_MAJOR__ >= 13\n{KERNEL}#endif\n")
+    box.execute(USE_OP, "pair", file, "0", "0", OPFORGE_NVRTC="none")
+
+
 def test_sigterm_lets_a_worker_finish_the_job_in_hand(box, cluster):
     worker = cluster.start_worker()
     node = cluster.start_build(box.op(SLOW_KERNEL), cluster.bare_node())
