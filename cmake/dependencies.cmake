@@ -26,6 +26,7 @@ opforge_dependency(json HEADER nlohmann/json.hpp PACKAGE nlohmann-json3-dev)
 opforge_dependency(sqlite HEADER sqlite3.h LIBRARY libsqlite3.a sqlite3 PACKAGE libsqlite3-dev)
 opforge_dependency(hiredis HEADER hiredis/hiredis.h LIBRARY libhiredis.a hiredis PACKAGE libhiredis-dev)
 opforge_dependency(sodium HEADER sodium.h LIBRARY libsodium.a sodium PACKAGE libsodium-dev)
+opforge_dependency(uring HEADER liburing.h LIBRARY liburing.a uring PACKAGE liburing-dev)
 opforge_dependency(cuda HEADER cuda.h HINTS ${OPFORGE_CUDA_HINTS}
   PACKAGE "pip install nvidia-cuda-runtime, or set CUDA_HOME")
 opforge_dependency(nvrtc HEADER nvrtc.h HINTS ${OPFORGE_CUDA_HINTS}

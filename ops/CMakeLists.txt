@@ -1,4 +1,4 @@
-opforge_layer(ops opforge_builder)
+opforge_layer(ops opforge_builder deps::uring)
 
 # What NVRTC reads: each op's manifest, its kernels, and the arguments that they share with the host.
 opforge_embed(opforge_ops embedded_files ops/catalog.hpp "${PROJECT_SOURCE_DIR}"

@@ -7,7 +7,7 @@
 
 #include "opforge/attention.hpp"
 
-// For attention and the layer, the Python side has checked that the tensors suit each other, and
+// For all ops but the optimizers, the Python side has checked that the tensors suit each other, and
 // hands over their addresses and strides.
 
 namespace opforge::python {

@@ -119,5 +119,7 @@ void bind_lamb(nb::module_& module);
 void bind_adagrad(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_transformer(nb::module_& module);
+void bind_quantizer(nb::module_& module);
+void bind_host_ops(nb::module_& module);
 
 }  // namespace opforge::python

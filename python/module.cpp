@@ -45,4 +45,6 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   opforge::python::bind_adagrad(module);
   opforge::python::bind_attention(module);
   opforge::python::bind_transformer(module);
+  opforge::python::bind_quantizer(module);
+  opforge::python::bind_host_ops(module);
 }

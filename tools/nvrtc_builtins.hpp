@@ -38,13 +38,16 @@ extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = nullptr)
 __device__ float __uint_as_float(unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ int __float2int_rn(float);
-__device__ float __shfl_xor_sync(unsigned, float, int);
+template <typename T>
+__device__ T __shfl_xor_sync(unsigned, T, int);
+__device__ unsigned __reduce_max_sync(unsigned, unsigned), umax(unsigned, unsigned);
 __device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
 __device__ void* memcpy(void*, const void*, size_t);
 __device__ long long min(long long, long long);
 __device__ long long max(long long, long long);
 __device__ int min(int, int), max(int, int);
-__device__ unsigned atomicAdd(unsigned*, unsigned);
+__device__ unsigned atomicAdd(unsigned*, unsigned), atomicMax(unsigned*, unsigned);
+__device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 template <typename T>
 __device__ T __shfl_sync(unsigned, T, int, int = 32);
 __device__ unsigned __ballot_sync(unsigned, bool), __byte_perm(unsigned, unsigned, unsigned);

@@ -13,6 +13,10 @@
 
 namespace opforge {
 
+namespace detail {
+class Quantizer;
+}
+
 namespace internal {
 class Module;
 class Session;
@@ -121,6 +125,7 @@ class OPFORGE_API Builder {
   friend class FusedLamb;
   friend class GradientClipper;
   friend class TransformerLayer;
+  friend class detail::Quantizer;
 
   std::shared_ptr<internal::Session> session_;
 };

@@ -1,77 +1,17 @@
 #pragma once
 
-#include "ops/device/fragment.cuh"
 #include "ops/device/philox.cuh"
+#include "ops/device/vector.cuh"
 #include "ops/transformer/arguments.hpp"
 
 // What the layer's kernels do to 8 neighbouring elements. An index counts such vectors.
 
 namespace opforge::transformer {
 
-struct Floats {
-  float values[vector_size];
-
-  __device__ float& operator[](int index) { return values[index]; }
-  __device__ float operator[](int index) const { return values[index]; }
-};
-
-/// As it is in memory, which takes the fewest registers while a load is in flight.
-template <typename T>
-struct alignas(16) Vector {
-  unsigned words[vector_size * sizeof(T) / 4];
-
-  /// Zeros unless it `exists`.
-  __device__ static Vector load(const void* array, long long index, bool exists = true) {
-    Vector vector{};
-    if (exists) {
-      vector = static_cast<const Vector*>(array)[index];
-    }
-    return vector;
-  }
-  __device__ void store(void* array, long long index) const {
-    static_cast<Vector*>(array)[index] = *this;
-  }
-
-  __device__ static Vector rounded(const Floats& floats) {
-    Vector vector;
-#pragma unroll
-    for (int word = 0; word < static_cast<int>(sizeof words) / 4; ++word) {
-      if constexpr (sizeof(T) == 4) {
-        vector.words[word] = __float_as_uint(floats[word]);
-      } else {
-        vector.words[word] = device::pack_pair<T>(floats[2 * word], floats[2 * word + 1]);
-      }
-    }
-    return vector;
-  }
-  [[nodiscard]] __device__ Floats widened() const {
-    Floats floats;
-#pragma unroll
-    for (int at = 0; at < vector_size; ++at) {
-      if constexpr (sizeof(T) == 4) {
-        floats[at] = __uint_as_float(words[at]);
-      } else {
-        floats[at] = device::to_float(T{static_cast<unsigned short>(words[at / 2] >> at % 2 * 16)});
-      }
-    }
-    return floats;
-  }
-};
-
-/// The floats that `make(index)` gives.
-template <typename Make>
-__device__ Floats each(const Make& make) {
-  Floats floats;
-#pragma unroll
-  for (int at = 0; at < vector_size; ++at) {
-    floats[at] = make(at);
-  }
-  return floats;
-}
-
-__device__ inline void add_to(Floats& sums, const Floats& terms) {
-  sums = each([&](int at) { return sums[at] + terms[at]; });
-}
+using device::each;
+using device::Floats;
+using device::Vector;
+static_assert(vector_size == device::vector_size);
 
 __device__ inline float total(const Floats& terms) {
   return ((terms[0] + terms[1]) + (terms[2] + terms[3])) +

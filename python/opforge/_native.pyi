@@ -227,3 +227,57 @@ class TransformerLayer:
         may_overwrite_saved: bool,
         /,
     ) -> None: ...
+
+_Quantization = tuple[int, int, int, bool]
+
+class Quantizer:
+    @staticmethod
+    def workspace_words(layout: _Quantization, input_group_size: int, /) -> int: ...
+    def quantize(
+        self,
+        device: int,
+        layout: _Quantization,
+        output: int,
+        params: int,
+        workspace: int,
+        source: int,
+        dtype: int,
+        seed: int,
+        addends: tuple[int, int, int],
+        swizzle: tuple[int, int, int],
+        error: tuple[int, int, float],
+        /,
+    ) -> None: ...
+    def dequantize(
+        self,
+        device: int,
+        layout: _Quantization,
+        output: int,
+        dtype: int,
+        codes: int,
+        params: int,
+        minimums: int,
+        /,
+    ) -> None: ...
+
+_Bytes = tuple[int, int]
+
+class PendingTransfer:
+    def wait(self) -> None: ...
+
+class AsyncIo:
+    def __init__(self, block_size: int, queue_depth: int, threads: int, /) -> None: ...
+    def start(
+        self,
+        owner: object,
+        writes: bool,
+        memory: _Bytes,
+        path: bytes,
+        descriptor: int,
+        offset: int,
+        /,
+    ) -> PendingTransfer: ...
+
+def lock_in_memory(memory: _Bytes, /) -> None: ...
+def unlock_in_memory(memory: _Bytes, /) -> None: ...
+def concatenate(destination: int, parts: Sequence[_Bytes], /) -> None: ...

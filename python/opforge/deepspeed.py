@@ -21,6 +21,7 @@ _PACKAGES = (
     "op_builder",
     "op_builder.cpu",
 )
+_Method = _typing.Callable[[object, bool], object]
 
 
 class _Module:
@@ -58,9 +59,45 @@ def _supply_op(ours: type[_op_builder.OpBuilder], module: _types.ModuleType) -> 
     def load(_self: object, verbose: bool = False) -> _Module:
         return supplied()
 
-    theirs.is_compatible = is_compatible
-    theirs.load = theirs.jit_load = load
+    _replace(theirs, is_compatible=is_compatible, load=load, jit_load=load)
     _correct_table(ours.NAME, is_compatible)
+
+
+def _replace(builder: type[_typing.Any], **methods: _Method) -> None:
+    """A subclass for another op, as GDS is of async_io, keeps DeepSpeed's methods."""
+
+    def either(ours: _Method, theirs: _Method) -> _Method:
+        def method(self: object = None, verbose: bool = False) -> object:
+            is_ours = getattr(self, "NAME", builder.NAME) == builder.NAME
+            return (ours if is_ours else theirs)(self, verbose)
+
+        return method
+
+    for name, ours in methods.items():
+        setattr(builder, name, either(ours, getattr(builder, name)))
+
+
+def _supply_pinning(module: _types.ModuleType) -> None:
+    """Its pin_memory op is a part of our async_io."""
+
+    def load(_self: object, verbose: bool = False) -> _types.SimpleNamespace:
+        pinned = _importlib.import_module("opforge.ops.aio._pinned")
+        return _types.SimpleNamespace(pin_handle=pinned.PinHandle)
+
+    builder = module.PinMemoryBuilder
+    builder._load_compiled, builder.load = builder.load, load
+
+
+def _keep_pinning_for_gds(module: _types.ModuleType) -> None:
+    """That op links to DeepSpeed's own pin_memory."""
+    their_load = module.GDSBuilder.load
+
+    def load(self: object, verbose: bool = False) -> object:
+        pinning = _importlib.import_module(".pin_memory", module.__package__)
+        pinning.PinMemoryBuilder()._load_compiled(verbose)
+        return their_load(self, verbose)
+
+    module.GDSBuilder.load = load
 
 
 def _correct_table(name: str, is_compatible: _typing.Callable[[], bool]) -> None:
@@ -70,14 +107,15 @@ def _correct_table(name: str, is_compatible: _typing.Callable[[], bool]) -> None
         table[name] = is_compatible()
 
 
-def _supply_adagrad(module: _types.ModuleType) -> None:
-    """Without a GPU, DeepSpeed 0.19 binds this name to a builder that only raises."""
-    if vars(module)["CPUAdagradBuilder"].NAME == "cpu_adagrad":
+def _bind_builder(ours: type[_op_builder.OpBuilder], module: _types.ModuleType) -> None:
+    """Without a GPU, DeepSpeed 0.19 binds the name to a builder that only raises."""
+    name = ours.__name__
+    if vars(module)[name].NAME == ours.NAME:
         return
-    builders = _importlib.import_module("deepspeed.ops.op_builder.cpu_adagrad")
+    builders = _importlib.import_module(f"deepspeed.ops.op_builder.{ours.NAME}")
     for holder in (module, _sys.modules["deepspeed.ops.op_builder"]):
-        vars(holder)["CPUAdagradBuilder"] = builders.CPUAdagradBuilder
-    _correct_table("cpu_adagrad", lambda: True)
+        vars(holder)[name] = getattr(builders, name)
+    _correct_table(ours.NAME, lambda: True)
 
 
 def _supply_sparse_attention(package: _types.ModuleType) -> None:
@@ -143,7 +181,14 @@ def patch() -> None:
         for ours in _op_builder._BUILDERS.values()
     }
     hooks |= {f"{package}.comm": _spare_shared_memory_op for package in _PACKAGES}
-    hooks["deepspeed.ops.adagrad.cpu_adagrad"] = _supply_adagrad
+    for package in _PACKAGES[::2]:
+        hooks[f"{package}.pin_memory"] = _supply_pinning
+        hooks[f"{package}.gds"] = _keep_pinning_for_gds
+    for user, ours in (
+        ("deepspeed.ops.adagrad.cpu_adagrad", _op_builder.CPUAdagradBuilder),
+        ("deepspeed.io.fast_file_writer", _op_builder.UtilsBuilder),
+    ):
+        hooks[user] = _functools.partial(_bind_builder, ours)
     hooks["deepspeed.ops.sparse_attention"] = _supply_sparse_attention
     hooks["deepspeed.ops.transformer.transformer"] = _supply_transformer
     hooks["deepspeed.launcher.runner"] = _forward_variables

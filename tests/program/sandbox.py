@@ -14,7 +14,13 @@ USE_OP = BUILD / "tests/use_op"
 SOURCES = ROOT / "tests/data/sources"
 PATIENCE = 240
 
-SLOW_OPS = ["DS_BUILD_SPARSE_ATTN", "DS_BUILD_STOCHASTIC_TRANSFORMER", "DS_BUILD_TRANSFORMER"]
+SLOW_OPS = [
+    "DS_BUILD_QUANTIZER",
+    "DS_BUILD_SPARSE_ATTN",
+    "DS_BUILD_STOCHASTIC_TRANSFORMER",
+    "DS_BUILD_TRANSFORMER",
+]
+HOST_OPS = ["async_io", "cpu_adagrad", "cpu_adam", "utils"]
 ADAM_VARIANTS = 10
 KERNEL = "__global__ void pair(float* a, float* b) { *a = *b; }\n"
 # It takes NVRTC seconds, which leaves a test time to act in mid-compile.

@@ -5,7 +5,16 @@ import shutil
 import signal
 
 import pytest
-from sandbox import ADAM_VARIANTS, KERNEL, ROOT, SLOW_KERNEL, children_of, is_running, wait_until
+from sandbox import (
+    ADAM_VARIANTS,
+    HOST_OPS,
+    KERNEL,
+    ROOT,
+    SLOW_KERNEL,
+    children_of,
+    is_running,
+    wait_until,
+)
 
 CONTAINER_LIST = "5.2 6.0 6.1 7.0 7.5 8.0 8.6+PTX"
 FULL = os.environ.get("OPFORGE_TEST_FULL") == "1"
@@ -59,11 +68,22 @@ def test_the_layer_compiles(box, request, nvrtc, arch):
     assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (30 if FULL else 8)
 
 
+@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
+def test_the_quantizer_compiles(box, request, nvrtc, arch):
+    """Short of a full run: each kernel and each kind of job, in bf16."""
+    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
+    op = shutil.copytree(ROOT / "ops/quantizer", box.folder / "quantizer")
+    if not FULL:
+        narrow = re.sub(r"(?m)^\w*fp(16|32) = .*\n", "", (op / "op.toml").read_text())
+        (op / "op.toml").write_text(re.sub(r'fp16 = "[^"]*", |, fp32 = "float"', "", narrow))
+    assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (21 if FULL else 9)
+
+
 def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
     command = ("build", "stochastic_transformer", "transformer", "--arch", "9.0", "--output", "out")
     assert box.json(*command)["compiled"] == 30 + 75
     ops = box.json("report", "--arch", "9.0", OPFORGE_PREBUILT="out", OPFORGE_NVRTC="none")["ops"]
-    installed = {op["name"] for op in ops if op["installed"] and not op["name"].startswith("cpu")}
+    installed = {op["name"] for op in ops if op["installed"] and op["name"] not in HOST_OPS}
     assert installed == {"sparse_attn", "stochastic_transformer", "transformer"}
 
 

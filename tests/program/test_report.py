@@ -4,7 +4,7 @@ import shutil
 import sys
 
 import pytest
-from sandbox import BUILD, KERNEL, adam_in
+from sandbox import BUILD, HOST_OPS, KERNEL, adam_in
 
 HALF_OPERATIONS = {
     "half_operators",
@@ -282,7 +282,7 @@ opforge.report("Amper")
 
 def test_cpu_ops_are_installed_and_verify_with_no_gpu_and_no_nvrtc(bare):
     rows = {op["name"]: op for op in bare.json("report", "--verify")["ops"]}
-    for name in ("cpu_adam", "cpu_adagrad"):
+    for name in HOST_OPS:
         assert (rows[name]["installed"], rows[name]["compatible"], rows[name]["verified"]) == (
             True,
             True,

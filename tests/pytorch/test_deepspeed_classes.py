@@ -89,6 +89,42 @@ def test_fused_lamb_is_ours(cuda):
 
 
 def test_deepspeeds_table_lists_them_as_compatible():
-    assert all(
-        deepspeed.ops.__compatible_ops__[name] for name in ("cpu_adam", "cpu_adagrad", "fused_adam")
+    names = ("async_io", "cpu_adam", "cpu_adagrad", "fused_adam", "utils")
+    assert all(deepspeed.ops.__compatible_ops__[name] for name in names)
+
+
+@pytest.mark.parametrize("double_buffer", [False, True])
+def test_the_fast_file_writer_saves_what_torch_loads(tmp_path, their_device, double_buffer):
+    from deepspeed.io import FastFileWriter, FastFileWriterConfig
+
+    handle = deepspeed.ops.op_builder.AsyncIOBuilder().load().aio_handle(block_size=8192)
+    buffer = handle.new_cpu_locked_tensor(1 << 16, torch.empty(0, dtype=torch.uint8))
+    state = {"weight": torch.randn(100_003, device=their_device), "step": 7}
+    writer = FastFileWriter(
+        str(tmp_path / "state"), FastFileWriterConfig(handle, buffer, double_buffer)
     )
+    torch.save(state, writer, _use_new_zipfile_serialization=False)
+    writer.close()
+    loaded = torch.load(tmp_path / "state")
+    assert torch.equal(loaded["weight"], state["weight"])
+    assert loaded["step"] == 7
+
+
+def test_gds_is_not_mistaken_for_async_io(monkeypatch):
+    from deepspeed.ops.op_builder import builder, gds, pin_memory
+
+    built = []
+    monkeypatch.setattr(pin_memory, "load_pin_memory_module", lambda op, verbose: built.append(op))
+    monkeypatch.setattr(builder.OpBuilder, "_loaded_ops", {"gds": "its own"})
+    assert gds.GDSBuilder().load() == "its own"
+    assert [op.NAME for op in built] == ["pin_memory"]
+
+
+def test_zero_plus_plus_quantizes_weights_with_our_op(cuda):
+    quantizer = deepspeed.runtime.zero.partition_parameters.CUDAQuantizer()
+    assert quantizer.quantizer_cuda_module.__name__.startswith("opforge.")
+    weights = torch.randn(96_000, device=cuda).half()
+    restored = quantizer.dequantize(*quantizer.quantize(weights))
+    assert 0 < (restored - weights).abs().max() <= weights.abs().max() / 120
+    faked = deepspeed.ops.quantizer.ds_quantizer(weights.bfloat16(), 1, 2)
+    assert len(faked.unique()) == 4

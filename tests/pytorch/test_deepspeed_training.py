@@ -186,3 +186,14 @@ def test_the_transformer_layer_under_zero3_follows_pytorch(python, tmp_path, cud
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["layer"].startswith("opforge.")
     assert_same_curve(result["losses"], result["reference"])
+
+
+def test_zero3_with_nvme_offload_follows_adamw(python, tmp_path, device):
+    # Without a GPU, only this backend pins the buffers that the swappers require to be pinned.
+    pinning = {"DS_PIN_MEMORY_BACKEND": "native"} if device == "cpu" else {}
+    script = SCRIPTS / "train_nvme.py"
+    python(*launcher("torchrun", 1), script, "result.json", **only(device), **pinning)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["op"] == "opforge.ops.aio.async_io_op"
+    assert result["swapped"] == ["float32params", "optimizer"][device == "cpu" :]
+    assert_same_curve(result["losses"], result["reference"])

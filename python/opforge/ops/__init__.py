@@ -4,9 +4,27 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from opforge.ops import adagrad, adam, lamb, op_builder, sparse_attention, transformer
+    from opforge.ops import (
+        adagrad,
+        adam,
+        aio,
+        lamb,
+        op_builder,
+        quantizer,
+        sparse_attention,
+        transformer,
+    )
 
-__all__ = ["adagrad", "adam", "lamb", "op_builder", "sparse_attention", "transformer"]
+__all__ = [
+    "adagrad",
+    "adam",
+    "aio",
+    "lamb",
+    "op_builder",
+    "quantizer",
+    "sparse_attention",
+    "transformer",
+]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -8,14 +8,17 @@ import typing as _typing
 from opforge import _native
 
 __all__ = [
+    "AsyncIOBuilder",
     "CPUAdagradBuilder",
     "CPUAdamBuilder",
     "FusedAdamBuilder",
     "FusedLambBuilder",
     "OpBuilder",
+    "QuantizerBuilder",
     "SparseAttnBuilder",
     "StochasticTransformerBuilder",
     "TransformerBuilder",
+    "UtilsBuilder",
 ]
 
 
@@ -50,6 +53,12 @@ class OpBuilder:
         return self.load(verbose)
 
 
+class AsyncIOBuilder(OpBuilder):
+    NAME = "async_io"
+    BUILD_VAR = "DS_BUILD_AIO"
+    _PACKAGE = "aio"
+
+
 class CPUAdagradBuilder(OpBuilder):
     NAME = "cpu_adagrad"
     BUILD_VAR = "DS_BUILD_CPU_ADAGRAD"
@@ -74,6 +83,12 @@ class FusedLambBuilder(OpBuilder):
     _PACKAGE = "lamb"
 
 
+class QuantizerBuilder(OpBuilder):
+    NAME = "quantizer"
+    BUILD_VAR = "DS_BUILD_QUANTIZER"
+    _PACKAGE = "quantizer"
+
+
 class SparseAttnBuilder(OpBuilder):
     NAME = "sparse_attn"
     BUILD_VAR = "DS_BUILD_SPARSE_ATTN"
@@ -90,6 +105,14 @@ class TransformerBuilder(OpBuilder):
     NAME = "transformer"
     BUILD_VAR = "DS_BUILD_TRANSFORMER"
     _PACKAGE = "transformer"
+
+
+class UtilsBuilder(OpBuilder):
+    NAME = "utils"
+    BUILD_VAR = "DS_BUILD_UTILS"
+
+    def absolute_name(self) -> str:
+        return "opforge.ops.utils_op"
 
 
 _BUILDERS: dict[str, type[OpBuilder]] = {

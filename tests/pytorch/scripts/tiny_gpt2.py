@@ -7,13 +7,13 @@ VOCABULARY = 128
 BATCH = 16
 
 
-def make_model():
+def make_model(width=64):
     torch.manual_seed(0)
     no_dropout = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
     config = GPT2Config(
         vocab_size=VOCABULARY,
         n_positions=32,
-        n_embd=64,
+        n_embd=width,
         n_layer=2,
         n_head=4,
         bos_token_id=0,

@@ -1,0 +1,122 @@
+"""Measures the quantizer beside a copy and DeepSpeed's, and compares their results.
+
+Run it as `./dev bench`. It needs a GPU. DeepSpeed compiles its own op, which needs nvcc.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from opforge.ops.quantizer import quantizer_op
+from optimizers import gpu_times
+from run import print_table
+from torch import Tensor
+
+COUNT = 1 << 28
+# DeepSpeed's kernels take no larger group.
+THEIR_LARGEST_GROUP = 16384
+# Given either op's module, it returns the results.
+Call = Callable[[Any], list[Tensor]]
+
+
+class Table:
+    def __init__(self, theirs: Any) -> None:
+        self.theirs = theirs
+        self.rows: list[list[str]] = []
+        self.source = torch.randn(COUNT, dtype=torch.float16, device="cuda")
+        self.copy = torch.empty_like(self.source)
+
+    def add(self, work: str, size: int, read: int, call: Call) -> None:
+        """Bandwidth counts each input and each result once."""
+        results = call(quantizer_op)
+        moved = read + sum(each.nbytes for each in results)
+        steps: list[Callable[[], object]] = [
+            lambda: self.copy.copy_(self.source),
+            lambda: call(quantizer_op),
+        ]
+        differing = ""
+        if size <= THEIR_LARGEST_GROUP:
+            steps.append(lambda: call(self.theirs))
+            unequal = results[0].flatten() != call(self.theirs)[0].flatten()
+            differing = f"{100 * float(unequal.sum()) / len(unequal):.2g}%"
+        copy_ms, ms, *peer = gpu_times(steps, None)
+        share = moved / ms / (2 * self.source.nbytes / copy_ms)
+        beside = [f"{peer[0]:.3f} ms", f"{peer[0] / ms:.2f}"] if peer else ["", ""]
+        self.rows.append([work, f"{size:,}", f"{ms:.3f} ms", f"{share:.0%}", *beside, differing])
+
+    def add_round_trip(self, size: int, bits: int, kind: str, count: int = COUNT) -> None:
+        groups = count // size
+        values = self.source[: groups * size]
+        name = f"{bits} bits, {kind.lower()}" + ("" if count == COUNT else f", {count:,} elements")
+        self.add(
+            f"Quantize, {name}",
+            size,
+            values.nbytes,
+            lambda op: op.quantize(values, groups, bits, getattr(op, kind)),
+        )
+        packed = quantizer_op.quantize(values, groups, bits, getattr(quantizer_op, kind))
+        self.add(
+            f"Dequantize, {name}",
+            size,
+            sum(each.nbytes for each in packed),
+            lambda op: [op.dequantize(*packed, groups, bits, getattr(op, kind))],
+        )
+
+    def add_zero_plus_plus(self, size: int) -> None:
+        values, groups = self.source, COUNT // size
+        self.add(
+            "Swizzle for 2 nodes of 8, 4 bits",
+            size,
+            values.nbytes,
+            lambda op: op.swizzle_quant(values, groups, 4, op.Symmetric, 1, 2, 8),
+        )
+        packed = quantizer_op.quantize(values, groups, 4, quantizer_op.Symmetric)
+        self.add(
+            "Reduce 8 parts, 4 bits",
+            size,
+            sum(each.nbytes for each in packed),
+            lambda op: op.quantized_reduction(*packed, groups, groups // 8, 4, op.Symmetric, 8),
+        )
+
+    def add_fake(self, size: int) -> None:
+        own = {op: self.source.clone() for op in (quantizer_op, self.theirs)}
+        self.add(
+            "Fake, 8 bits, symmetric",
+            size,
+            self.source.nbytes,
+            lambda op: [op.ds_quantize_fp16(own[op], COUNT // size, 8)],
+        )
+
+
+def main() -> None:
+    # DeepSpeed cannot read an arch list that has a suffix, and must not be given our ops.
+    for variable in ("TORCH_CUDA_ARCH_LIST", "OPFORGE_PATCH"):
+        os.environ.pop(variable, None)
+    from deepspeed.ops.op_builder import QuantizerBuilder
+
+    table = Table(QuantizerBuilder().load(verbose=False))
+    for size in (128, 2048, 8000, 16384, 1 << 20):
+        table.add_round_trip(size, 8, "Symmetric")
+        table.add_round_trip(size, 4, "Asymmetric")
+    table.add_round_trip(2048, 8, "Symmetric", count=1 << 20)
+    table.add_fake(2048)
+    table.add_zero_plus_plus(4096)
+    header = (
+        "Work",
+        "Group",
+        "opforge",
+        "Of a copy's",
+        "DeepSpeed",
+        "Ratio",
+        "Results that differ",
+    )
+    print_table(header, table.rows)
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        print("The quantizer's benchmark needs a GPU.")
+        sys.exit()
+    main()

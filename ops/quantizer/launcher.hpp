@@ -1,0 +1,36 @@
+#pragma once
+
+#include "builder/runtime/session.hpp"
+#include "opforge/detail/quantizer.hpp"
+#include "ops/host/dtypes.hpp"
+
+namespace opforge::internal {
+
+/// See opforge::detail::Quantizer.
+class QuantizerLauncher {
+ public:
+  explicit QuantizerLauncher(Session& session);
+
+  static std::int64_t workspace_words(const detail::Quantization& format,
+                                      std::int64_t input_group_size);
+
+  void quantize(const detail::QuantizeJob& job, int device, Stream stream) const;
+  void dequantize(const detail::DequantizeJob& job, int device, Stream stream) const;
+
+ private:
+  struct Kernels {
+    std::shared_ptr<LazyKernel> quantize;
+    std::shared_ptr<LazyKernel> measure;
+    std::shared_ptr<LazyKernel> encode;
+  };
+  [[nodiscard]] const Kernels& kernels_for(const detail::QuantizeJob& job) const;
+
+  std::array<Kernels, all_dtypes.size()> pack_;
+  std::array<Kernels, all_dtypes.size()> fake_;
+  Kernels exchange_;
+  std::array<std::shared_ptr<LazyKernel>, all_dtypes.size()> dequantize_;
+};
+
+void check_quantizer(Session& session, int device);
+
+}  // namespace opforge::internal

@@ -1,0 +1,22 @@
+"""DeepSpeed's wrapper for fake quantization."""
+
+from torch import Tensor
+
+from opforge.ops.quantizer import _calls
+
+__all__ = ["ds_quantizer"]
+
+
+def ds_quantizer(
+    input: Tensor,
+    groups: int = 1,
+    bit_num: int = 8,
+    sr: bool = False,
+    asym: bool = False,
+) -> Tensor:
+    """Round each of ``groups`` equal slices to ``bit_num`` bits, in place, and return ``input``.
+
+    ``sr`` rounds stochastically, by torch's generator. ``asym`` counts the levels from each
+    group's minimum.
+    """
+    return _calls.fake(input, groups, bit_num, stochastic=bool(sr), asymmetric=bool(asym))
