@@ -11,7 +11,7 @@ __device__ inline long long team_index() {
 /// A thread's share of `count` vectors of a group, from the vector `first` on.
 template <typename Source>
 struct Share {
-  typename Source::Held held[thread_vectors];
+  Source::Held held[thread_vectors];
   int count;
 
   __device__ Share(const Source& source, long long first, int vectors) : count(vectors) {
@@ -35,9 +35,10 @@ struct Share {
   }
 };
 
-/// As many as have room for what they hold.
+/// As many as have room for what they hold. sm_75 runs only 1,024 threads at once.
 template <typename Job>
-inline constexpr int blocks_together = sizeof(typename Job::Source::Held) == 16 ? 3 : 2;
+inline constexpr int blocks_together =
+    sizeof(typename Job::Source::Held) == 16 && OPFORGE_SM != 75 ? 3 : 2;
 
 /// For groups of whole vectors that a team can hold in its registers, and so reads only once.
 template <typename Job>

@@ -10,7 +10,7 @@ namespace opforge::transformer {
 
 using device::each;
 using device::Floats;
-using device::Vector;
+using device::Vector;  // NOLINT(misc-unused-using-decls): the kernels use it.
 static_assert(vector_size == device::vector_size);
 
 __device__ inline float total(const Floats& terms) {

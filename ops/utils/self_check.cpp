@@ -16,7 +16,7 @@ void check_utils(Session& /*session*/, int /*device*/) {
   std::vector<std::span<const std::byte>> parts;
   std::vector<std::byte> expected;
   for (const std::size_t size : {7, 0, 4099, 2'500'003, 1}) {
-    parts.push_back(std::span(source).last(size));
+    parts.emplace_back(std::span(source).last(size));
     expected.insert(expected.end(), parts.back().begin(), parts.back().end());
   }
   std::vector<std::byte> result(expected.size());

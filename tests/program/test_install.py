@@ -69,5 +69,5 @@ def test_the_library_exports_only_its_api(prefix):
     assert [
         name
         for name in names
-        if name.startswith(("opforge::internal", "redis", "sqlite3", "sodium", "fmt"))
+        if name.startswith(("opforge::internal", "redis", "sqlite3", "sodium", "io_uring", "fmt"))
     ] == []

@@ -90,6 +90,7 @@ def test_a_source_build_names_all_missing_packages_at_once(tmp_path):
         "libsqlite3-dev",
         "libhiredis-dev",
         "libsodium-dev",
+        "liburing-dev",
         "nvidia-cuda-nvrtc",
     ):
         assert package in output

@@ -219,11 +219,33 @@ def test_a_missing_or_short_file_is_an_error_and_the_buffer_stays(handle, path, 
     assert torch.equal(buffer, before)
 
 
-def test_validation_finds_a_file_that_changed(handle, path):
-    handle.pwrite(noise(100), path, True, True)
-    path.write_bytes(bytes(100))
-    with pytest.raises(RuntimeError, match="validation failed"):
-        handle.wait()
+def test_validation_compares_what_each_transfer_left(handle, path):
+    descriptor = os.open(path, os.O_CREAT | os.O_WRONLY)
+    for _ in range(2):
+        handle.pwrite(noise(9000), descriptor, True, True)
+    os.close(descriptor)
+    assert handle.wait() == 2
+    # The buffer is a part of the file, so the write changes it.
+    path.write_bytes(as_bytes(noise(200)))
+    mapped = torch.from_file(str(path), shared=True, size=200, dtype=torch.uint8)
+    with pytest.raises(RuntimeError, match=r"validation failed: .*swap differs"):
+        handle.write(mapped[50:150], path, True)
+
+
+def test_transfers_that_go_through_a_copy_keep_their_order(handle, tmp_path, device):
+    ones, twos, copy = (tmp_path / name for name in ("ones", "twos", "copy"))
+    ones.write_bytes(b"\1" * 8192)
+    twos.write_bytes(b"\2" * 16384)
+    with torch.inference_mode():
+        values = torch.zeros(16384, dtype=torch.uint8, device=device)
+        handle.async_pread(values, twos)
+        handle.async_pread(values[::2], ones)
+        handle.async_pwrite(values, copy)
+        handle.async_pread(values[1::2], ones)
+        handle.async_pread(values[-1:], twos)
+    assert handle.wait() == 5
+    assert copy.read_bytes() == b"\1\2" * 8192
+    assert values.tolist() == [1] * 16383 + [2]
 
 
 @pytest.mark.parametrize(
@@ -255,6 +277,7 @@ def test_a_locked_tensor_and_its_views_are_pinned_until_it_is_freed(handle):
     assert (tensor.shape, tensor.dtype, tensor.data_ptr() % 4096) == ((1001,), torch.bfloat16, 0)
     view = tensor[500:].fill_(2)
     assert op.aio_handle().is_pinned(view)
+    assert handle.is_pinned(torch.from_numpy(view.view(torch.int16).numpy()))
     assert not handle.is_pinned(torch.ones(3))
     assert not handle.free_cpu_locked_tensor(view)
     assert [handle.free_cpu_locked_tensor(tensor) for _ in range(2)] == [True, False]
@@ -263,6 +286,24 @@ def test_a_locked_tensor_and_its_views_are_pinned_until_it_is_freed(handle):
     assert handle.is_pinned(handle.new_cpu_locked_tensor(0, BYTE))
     with pytest.raises(MemoryError, match="cannot allocate"):
         handle.new_cpu_locked_tensor(2**60, BYTE)
+
+
+def test_a_finalizer_may_free_a_tensor_while_another_is_made(script):
+    script("""
+import gc
+class Owner:
+    def __init__(self):
+        self.cycle, self.tensor = self, handle.new_cpu_locked_tensor(1, torch.empty(0))
+    def __del__(self):
+        freed.append(handle.free_cpu_locked_tensor(self.tensor))
+handle, freed = aio_handle(), []
+for threshold in range(20, 200):
+    gc.set_threshold(threshold)
+    for _ in range(20):
+        Owner()
+gc.collect()
+assert freed == [True] * 3600
+""")
 
 
 def test_what_pytorch_pinned_is_pinned_and_is_moved(handle, path, cuda):
@@ -279,8 +320,8 @@ def test_memcpy_copies_even_between_overlapping_or_strided_tensors():
     expected = values[:-1].clone()
     assert op.deepspeed_memcpy(values[1:], values[:-1]) == 0
     assert torch.equal(values[1:], expected)
-    matrix = torch.zeros(2, 2)
-    op.deepspeed_memcpy(matrix.T, torch.arange(4.0))
+    matrix = torch.arange(4.0).view(2, 2)
+    op.deepspeed_memcpy(matrix.T, matrix)
     assert matrix.tolist() == [[0, 2], [1, 3]]
 
 
@@ -313,7 +354,7 @@ round_trip(aio_handle(8192, 128))
 
 
 def test_a_write_that_does_not_fit_is_an_error_and_the_handle_goes_on(script):
-    script("""
+    log = script("""
 resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 handle = aio_handle(8192, 4)
 with pytest.raises(RuntimeError, match="cannot write big: File too large"):
@@ -331,7 +372,10 @@ for _ in ("with a ring", "without"):
     round_trip(handle)
     forbid(IO_URING_SETUP)
     handle = aio_handle(8192, 4)
+handle.async_pwrite(buffer(1 << 20), "forgotten")
+del handle
 """)
+    assert "cannot write forgotten: File too large" in log
 
 
 def test_a_full_disk_is_an_error(tmp_path):

@@ -2,7 +2,6 @@
 
 import contextlib
 import mmap
-import threading
 import weakref
 
 import torch
@@ -11,14 +10,19 @@ from torch import Tensor
 from opforge import _native
 from opforge.ops._arguments import check_tensor, integer
 
+
+class _Pages(mmap.mmap):
+    address: int
+
+
 # By address. A mapping lasts as long as any tensor on it, so freeing never leaves one dangling.
-_pinned: weakref.WeakValueDictionary[int, mmap.mmap] = weakref.WeakValueDictionary()
-_lock = threading.Lock()
+# It has no lock, since DeepSpeed frees from finalizers, which may run at any allocation.
+_pinned: weakref.WeakValueDictionary[int, _Pages] = weakref.WeakValueDictionary()
 
 
-def _map(size: int) -> tuple[mmap.mmap, Tensor]:
+def _map(size: int) -> tuple[_Pages, Tensor]:
     try:
-        pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
+        pages = _Pages(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"cannot allocate a buffer of {size} bytes: {error}") from None
     # The kernel pins a transfer's memory page by page, so huge ones are faster.
@@ -40,9 +44,9 @@ class PinHandle:
         count = integer("num_elem", num_elem, 0)
         check_tensor("example_tensor", example_tensor)
         pages, whole = _map(max(count, 1) * example_tensor.element_size())
-        _native.lock_in_memory((whole.data_ptr(), len(pages)))
-        with _lock:
-            _pinned[whole.data_ptr()] = pages
+        pages.address = whole.data_ptr()
+        _native.lock_in_memory((pages.address, len(pages)))
+        _pinned[pages.address] = pages
         typed = torch.frombuffer(pages, dtype=example_tensor.dtype)
         return typed if count > 0 else typed[:0]
 
@@ -53,15 +57,18 @@ class PinHandle:
         return is_start and self.free_cpu_locked_tensor_by_ptr(tensor.untyped_storage().data_ptr())
 
     def free_cpu_locked_tensor_by_ptr(self, address: int) -> bool:
-        with _lock:
-            pages = _pinned.pop(address, None)
+        pages = _pinned.pop(address, None)
         if pages is not None:
             _native.unlock_in_memory((address, len(pages)))
         return pages is not None
 
-    def is_pinned(self, tensor: Tensor) -> bool:
+    def is_pinned(self, buffer: Tensor) -> bool:
         """Whether it lies in memory that was pinned here or by PyTorch."""
-        check_tensor("tensor", tensor)
-        if not tensor.is_cpu:
+        check_tensor("buffer", buffer)
+        if not buffer.is_cpu:
             return False
-        return tensor.untyped_storage().data_ptr() in _pinned or tensor.is_pinned()
+        start = buffer.untyped_storage().data_ptr()
+        if start in _pinned or buffer.is_pinned():
+            return True
+        mappings = (reference() for reference in _pinned.valuerefs())
+        return any(each is not None and 0 <= start - each.address < len(each) for each in mappings)

@@ -34,38 +34,57 @@ def _locate(file: File) -> tuple[bytes, int]:
 
 
 class Transfer:
-    """It starts when it is made."""
+    """Making it checks the arguments, and changes nothing."""
 
     def __init__(
         self, queue: _native.AsyncIo, writes: bool, buffer: Tensor, file: File, offset: int
     ) -> None:
         check_buffer("buffer", buffer, written=not writes)
+        self._path, self._descriptor = _locate(file)
+        self._offset = integer("file_offset", offset, 0)
         self._queue = queue
-        self._file = file
-        self._place = (*_locate(file), integer("file_offset", offset, 0))
+        self._writes = writes
         # Detached, it keeps its memory even if the caller's `buffer.data` is replaced.
-        self._memory = buffer = buffer.detach()
-        self._destination: Tensor | None = None
-        if not is_plain_memory(buffer):
-            self._memory = _stage_for(buffer)
-            if writes:
-                self._memory.copy_(buffer)
-            else:
-                self._destination = buffer
-        self._pending = self._start(writes, self._memory)
+        self._buffer = self._memory = buffer.detach()
+        self._pending: _native.PendingTransfer | None = None
+        self.is_staged = not is_plain_memory(buffer)
+        self.failure: RuntimeError | None = None
 
-    def _start(self, writes: bool, memory: Tensor) -> _native.PendingTransfer:
-        return self._queue.start(memory, writes, (memory.data_ptr(), memory.nbytes), *self._place)
+    def start(self) -> None:
+        if self.is_staged:
+            self._memory = _stage_for(self._buffer)
+            if self._writes:
+                self._memory.copy_(self._buffer)
+        self._pending = self._queue_for(self._memory, self._writes, self._path, self._descriptor)
 
-    def finish(self, validate: bool) -> None:
-        self._pending.wait()
-        if self._destination is not None:
-            self._destination.copy_(self._memory)
-        if validate:
-            again = page_aligned(self._memory.nbytes)
-            self._start(False, again).wait()
-            if not torch.equal(again, bytes_of(self._memory)):
-                raise RuntimeError(f"validation failed: {self._file!r} differs from the buffer")
+    def _queue_for(
+        self, memory: Tensor, writes: bool, path: bytes, descriptor: int = -1
+    ) -> _native.PendingTransfer:
+        span = (memory.data_ptr(), memory.nbytes)
+        return self._queue.start(memory, writes, span, path, descriptor, self._offset)
+
+    def settle(self, validate: bool = False) -> None:
+        """Bring it to its end, and keep any failure. After an interrupt it can be called again."""
+        if (pending := self._pending) is None:
+            return
+        try:
+            pending.wait()
+            if self.is_staged and not self._writes:
+                with torch.inference_mode(self._buffer.is_inference()):
+                    self._buffer.copy_(self._memory)
+            if validate:
+                self._validate()
+        except RuntimeError as error:
+            self.failure = error
+        self._pending = None
+
+    def _validate(self) -> None:
+        # The descriptor itself may be open only for writing.
+        path = self._path or b"/proc/self/fd/%d" % self._descriptor
+        again = page_aligned(self._memory.nbytes)
+        self._queue_for(again, False, path).wait()
+        if not torch.equal(again, bytes_of(self._memory)):
+            raise RuntimeError(f"validation failed: {os.fsdecode(path)} differs from the buffer")
 
 
 def _stage_for(buffer: Tensor) -> Tensor:

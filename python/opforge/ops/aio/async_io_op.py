@@ -1,7 +1,5 @@
 """The module that AsyncIOBuilder loads. A failure raises, where DeepSpeed's returns -1."""
 
-import collections as _collections
-
 from torch import Tensor
 
 from opforge import _native
@@ -15,7 +13,7 @@ class aio_handle(_pinned.PinHandle):  # noqa: N801 (DeepSpeed's name)
     """Moves tensors' bytes to and from files, in blocks that are in flight together.
 
     Each of ``intra_op_parallelism`` threads keeps up to ``queue_depth`` blocks in flight.
-    ``single_submit`` and ``overlap_events`` change nothing: blocks always go in batches and overlap.
+    ``single_submit`` and ``overlap_events`` change nothing: blocks always overlap, in batches.
     A file is a path or an open descriptor, and offsets are in bytes.
     """
 
@@ -33,7 +31,13 @@ class aio_handle(_pinned.PinHandle):  # noqa: N801 (DeepSpeed's name)
         self._single_submit = bool(single_submit)
         self._overlap_events = bool(overlap_events)
         self._queue = _native.AsyncIo(self._block_size, self._queue_depth, self._threads)
-        self._pending: _collections.deque[tuple[_transfer.Transfer, bool]] = _collections.deque()
+        self._pending: list[_transfer.Transfer] = []
+        self._reads_into_gpu = False
+
+    def __del__(self) -> None:
+        # Python prints what this raises.
+        if getattr(self, "_pending", None):
+            self.wait()
 
     def get_block_size(self) -> int:
         return self._block_size
@@ -67,11 +71,29 @@ class aio_handle(_pinned.PinHandle):  # noqa: N801 (DeepSpeed's name)
         validate: bool = False,
     ) -> int:
         transfer = _transfer.Transfer(self._queue, writes, buffer, file, offset)
+        # The queue orders what it sees, and it sees neither staging nor validating. Reads into a
+        # GPU overlap all the same, since they land in order.
+        lands_later = later and buffer.is_cuda and not writes and not validate
+        on_its_own = validate or (transfer.is_staged and not buffer.is_cuda)
+        if on_its_own or (buffer.is_cuda and self._reads_into_gpu and not lands_later):
+            self._settle()
+        transfer.start()
+        if on_its_own or not later:
+            transfer.settle(validate)
         if later:
-            self._pending.append((transfer, validate))
+            self._pending.append(transfer)
+            self._reads_into_gpu |= lands_later
             return 0
-        transfer.finish(validate)
+        if transfer.failure is not None:
+            raise transfer.failure
         return 1
+
+    def _settle(self) -> list[_transfer.Transfer]:
+        transfers = list(self._pending)
+        for transfer in transfers:
+            transfer.settle()
+        self._reads_into_gpu = False
+        return transfers
 
     def sync_pread(self, buffer: Tensor, filename: _transfer.File, file_offset: int = 0) -> int:
         return self._move(False, buffer, filename, file_offset)
@@ -136,20 +158,14 @@ class aio_handle(_pinned.PinHandle):  # noqa: N801 (DeepSpeed's name)
 
         If any failed, it raises for the first, once all are over.
         """
-        finished = 0
-        failures = []
-        while self._pending:
-            transfer, validate = self._pending.popleft()
-            try:
-                transfer.finish(validate)
-                finished += 1
-            except RuntimeError as error:
-                failures.append(error)
+        transfers = self._settle()
+        del self._pending[: len(transfers)]
+        failures = [each.failure for each in transfers if each.failure is not None]
         if len(failures) > 1:
             raise RuntimeError(f"{failures[0]}; {len(failures) - 1} more transfers failed too")
         if failures:
             raise failures[0]
-        return finished
+        return len(transfers)
 
 
 def _is_asynchronous(given: bool | None, keywords: dict[str, bool]) -> bool:
@@ -200,5 +216,5 @@ def deepspeed_memcpy(dest: Tensor, src: Tensor) -> int:
         source = src if apart else src.clone()
         _native.concatenate(dest.data_ptr(), [(source.data_ptr(), source.nbytes)])
     else:
-        dest.detach().copy_(src.detach().reshape(dest.shape))
+        dest.detach().copy_(src.detach().reshape(dest.shape).clone())
     return 0
