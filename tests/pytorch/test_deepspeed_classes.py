@@ -3,6 +3,7 @@
 import copy
 
 import deepspeed
+import deepspeed.ops.quantizer
 import opforge
 import pytest
 import torch
