@@ -3,7 +3,7 @@ import shutil
 import subprocess
 
 import pytest
-from sandbox import BUILD, ROOT
+from sandbox import BUILD, ROOT, SLOW_OPS
 
 
 def cmake(*arguments, **env):
@@ -36,7 +36,7 @@ def prefix(tmp_path_factory, nvrtc13):
             "-DOPFORGE_PREBUILD=ON",
             "-DOPFORGE_ARCH_LIST=7.5;8.0+PTX",
         )
-        cmake("--build", build, OPFORGE_NVRTC=str(nvrtc13))
+        cmake("--build", build, OPFORGE_NVRTC=str(nvrtc13), **dict.fromkeys(SLOW_OPS, "0"))
         cmake("--install", build, "--prefix", folder / "first")
     finally:
         shutil.rmtree(build, ignore_errors=True)

@@ -1,9 +1,10 @@
-"""Installs with pip, outside the checkout. It needs a package index."""
+"""Installs with pip, into an environment of its own. It needs a package index."""
 
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import venv
 
 import pytest
@@ -25,26 +26,41 @@ def run(*command, status=0, **env):
     return result.stdout + result.stderr
 
 
-@pytest.fixture(scope="module", params=["sdist", "git"] if FULL else ["sdist"])
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT)
+    (archive,) = folder.glob("*.tar.gz")
+    return archive
+
+
+@pytest.fixture(scope="module", params=["checkout", "sdist", "git"] if FULL else ["checkout"])
 def prefix(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pip")
-    source = f"git+file://{ROOT}"
-    if request.param == "sdist":
-        run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT)
-        (source,) = folder.glob("*.tar.gz")
-    venv.create(folder / "env", symlinks=True)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        folder / "env/bin/python",
-        "install",
-        source,
-        DS_BUILD_FUSED_ADAM="1",
-        TORCH_CUDA_ARCH_LIST="3.5 8.0",
-    )
-    return folder / "env"
+    folder = tmp_path_factory.mktemp("pip") / "env"
+    venv.create(folder, symlinks=True)
+    env = {"DS_BUILD_FUSED_ADAM": "1", "TORCH_CUDA_ARCH_LIST": "3.5 8.0"}
+    if request.param == "checkout":
+        source = ROOT
+        # With the main build's paths and flags, ccache has most objects.
+        launcher = shutil.which("ccache") or ""
+        env["CMAKE_ARGS"] = (
+            f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher} -DCMAKE_COMPILE_WARNING_AS_ERROR=ON"
+        )
+    else:
+        source = (
+            f"git+file://{ROOT}" if request.param == "git" else request.getfixturevalue("sdist")
+        )
+    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", source, **env)
+    return folder
+
+
+def test_the_sdist_has_every_source(sdist):
+    with tarfile.open(sdist) as archive:
+        packed = {name.partition("/")[2] for name in archive.getnames()}
+    layers = ["api", "builder", "cache", "cli", "cmake", "include", "ops", "python", "support"]
+    files = [path for layer in layers for path in (ROOT / layer).rglob("*") if path.is_file()]
+    needed = {str(path.relative_to(ROOT)) for path in files if path.suffix != ".pyc"}
+    assert (needed | {"CMakeLists.txt", "toolchain.cmake", "pyproject.toml"}) - packed == set()
 
 
 def test_the_command_works_and_has_what_ds_build_asked_for(box, prefix):
