@@ -1,5 +1,6 @@
 """Installs with pip, into an environment of its own. It needs a package index."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import tarfile
 import venv
 
 import pytest
-from sandbox import ROOT
+from sandbox import BUILD, ROOT
 
 FULL = os.environ.get("OPFORGE_TEST_FULL") == "1"
 
@@ -41,7 +42,9 @@ def prefix(request, tmp_path_factory):
     env = {"DS_BUILD_FUSED_ADAM": "1", "TORCH_CUDA_ARCH_LIST": "3.5 8.0"}
     if request.param == "checkout":
         source = ROOT
-        # With the main build's paths and flags, ccache has most objects.
+        # With the main build's compiler, paths and flags, ccache has most objects.
+        commands = json.loads((BUILD / "compile_commands.json").read_text())
+        env["CXX"] = commands[0]["command"].split()[0]
         launcher = shutil.which("ccache") or ""
         env["CMAKE_ARGS"] = (
             f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher} -DCMAKE_COMPILE_WARNING_AS_ERROR=ON"
