@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "builder/probe/driver.hpp"
+#include "ops/host/pieces.hpp"
 #include "ops/quantizer/arguments.hpp"
 #include "support/format.hpp"
 
@@ -14,10 +15,6 @@ using quantizer::block_threads;
 using quantizer::vector_size;
 constexpr std::int64_t thread_elements = std::int64_t{quantizer::thread_vectors} * vector_size;
 constexpr std::int64_t warp_threads = 32;
-
-std::int64_t pieces(std::int64_t whole, std::int64_t piece) {
-  return (whole + piece - 1) / piece;
-}
 
 quantizer::Divisor divisor(std::int64_t value) {
   return {value, ~0ULL / static_cast<unsigned long long>(value)};

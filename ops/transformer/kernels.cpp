@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ops/host/dtypes.hpp"
+#include "ops/host/pieces.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -12,10 +13,6 @@ namespace {
 using transformer::most_partials;
 using transformer::vector_size;
 constexpr int warp_threads = 32;
-
-std::int64_t pieces(std::int64_t whole, std::int64_t piece) {
-  return (whole + piece - 1) / piece;
-}
 
 /// All its blocks are on the GPU at once.
 Dim3 grid_by_columns(std::int64_t rows, std::int64_t width, int multiprocessors) {

@@ -14,6 +14,13 @@ def check_tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} is {value.layout}, and must be dense")
 
 
+def check_writable(name: str, tensor: Tensor) -> None:
+    if not tensor.is_contiguous() and any(
+        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise ValueError(f"{name} is expanded, so its elements cannot each be written")
+
+
 def integer(name: str, value: Any, least: int, most: int = 2**62) -> int:
     try:
         number = operator.index(value)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opforge import _native
-from opforge.ops._arguments import bytes_of, check_tensor, integer, is_plain_memory
+from opforge.ops._arguments import bytes_of, check_tensor, check_writable, integer, is_plain_memory
 from opforge.ops.aio._pinned import page_aligned
 
 File = str | bytes | os.PathLike[Any] | int
@@ -17,9 +17,8 @@ def check_buffer(name: str, tensor: Tensor, *, written: bool) -> None:
     check_tensor(name, tensor)
     if tensor.is_meta:
         raise ValueError(f"{name} is on the meta device, and has no memory")
-    shape = zip(tensor.shape, tensor.stride(), strict=True)
-    if written and tensor.numel() > 0 and any(size > 1 and step == 0 for size, step in shape):
-        raise ValueError(f"{name} is expanded, so its elements cannot each be written")
+    if written:
+        check_writable(name, tensor)
 
 
 def _locate(file: File) -> tuple[bytes, int]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opforge import _native
 from opforge._attention.common import DTYPES, address
-from opforge.ops._arguments import integer
+from opforge.ops._arguments import check_writable, integer
 from opforge.ops.quantizer import _checks
 from opforge.ops.quantizer._checks import Format
 
@@ -54,7 +54,7 @@ def _workspace(like: Tensor, layout: Format, input_group_size: int = 0) -> Tenso
 
 def fake(values: Tensor, groups: int, bits: int, *, stochastic: bool, asymmetric: bool) -> Tensor:
     _checks.check("input", values, _checks.FLOATS)
-    _checks.check_writable("input", values)
+    check_writable("input", values)
     groups, size = _checks.split("groups", groups, values.numel())
     layout = (groups, size, integer("bits", bits, 1, _MOST_FAKE_BITS), asymmetric)
     if size == 0:

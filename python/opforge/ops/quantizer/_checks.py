@@ -76,10 +76,3 @@ def divided_shape(tensor: Tensor, divisor: int, reason: str) -> list[int]:
             f"of {divisor}"
         )
     return [*outer, last // divisor]
-
-
-def check_writable(name: str, tensor: Tensor) -> None:
-    if not tensor.is_contiguous() and any(
-        size > 1 and step == 0 for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    ):
-        raise ValueError(f"{name} is expanded, so its elements cannot each be written")

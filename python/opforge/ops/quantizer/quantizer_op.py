@@ -6,6 +6,7 @@ import typing as _typing
 import torch as _torch
 from torch import Tensor
 
+from opforge.ops._arguments import check_writable as _check_writable
 from opforge.ops._arguments import integer as _integer
 from opforge.ops.quantizer import _calls, _checks
 from opforge.ops.quantizer._checks import QuantizationType
@@ -116,7 +117,7 @@ def _feedback(
     error, decay = given
     _checks.check("error_feedback", error, _checks.FLOATS, source)
     _checks.check_count("error_feedback", error, count)
-    _checks.check_writable("error_feedback", error)
+    _check_writable("error_feedback", error)
     if count > 0 and error.data_ptr() == source.data_ptr():
         raise ValueError("error_feedback is input, and must be a tensor of its own")
     if not isinstance(decay, _numbers.Real) or not 0 <= float(decay) <= 1:

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+namespace opforge::internal {
+
+/// How many pieces it takes to cover the whole.
+constexpr std::int64_t pieces(std::int64_t whole, std::int64_t piece) {
+  return (whole + piece - 1) / piece;
+}
+
+}  // namespace opforge::internal
