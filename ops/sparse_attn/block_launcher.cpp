@@ -1,5 +1,6 @@
 #include "ops/sparse_attn/block_launcher.hpp"
 
+#include "ops/host/pieces.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
@@ -10,14 +11,10 @@ attention::Operand operand_of(const detail::BlockOperand& operand) {
   return {const_cast<void*>(operand.data), batch, head, outer, inner};
 }
 
-std::int64_t divide_up(std::int64_t count, std::int64_t size) {
-  return (count + size - 1) / size;
-}
-
 template <typename Arguments>
 void launch_warps(LazyKernel& kernel, const Arguments& arguments, int device, Stream stream) {
   if (arguments.warps > 0) {
-    kernel.on(device).launch({.grid = divide_up(arguments.warps, attention::block_warps),
+    kernel.on(device).launch({.grid = pieces(arguments.warps, attention::block_warps),
                               .block = 32 * attention::block_warps,
                               .stream = stream},
                              arguments);
@@ -42,18 +39,17 @@ void BlockLauncher::multiply(BlockLayout& layout, DType dtype, const detail::Blo
   check_device(device);
   const DeviceScope scope(device);
   const attention::BlockTable table = layout.table(product.transposed, device, stream);
-  const std::int64_t pieces =
-      product.sparse_result
-          ? table.block_count * divide_up(table.block_size, attention::piece_columns)
-          : std::int64_t{table.heads} * table.rows *
-                divide_up(product.extent, attention::piece_columns);
+  const std::int64_t piece_count =
+      product.sparse_result ? table.block_count * pieces(table.block_size, attention::piece_columns)
+                            : std::int64_t{table.heads} * table.rows *
+                                  pieces(product.extent, attention::piece_columns);
   const attention::ProductArguments arguments{
       table,
       operand_of(product.result),
       operand_of(product.left),
       operand_of(product.right),
       static_cast<int>(product.extent),
-      product.batch * pieces * (table.block_size / attention::strip_size)};
+      product.batch * piece_count * (table.block_size / attention::strip_size)};
   const Kernels& kernels = by_dtype_.at(static_cast<std::size_t>(dtype));
   launch_warps(product.sparse_result ? *kernels.into_sparse : *kernels.by_sparse, arguments, device,
                stream);

@@ -28,3 +28,21 @@ def make_sequences(count):
     starts = torch.randint(VOCABULARY, (count, 1), generator=generator)
     strides = torch.randint(1, 4, (count, 1), generator=generator)
     return (starts + strides * torch.arange(32)) % VOCABULARY
+
+
+def train_beside_adamw(engine, hyper, steps=100):
+    """Return the losses of DeepSpeed's engine, and of a new model like it under torch's AdamW."""
+    plain_model = make_model(engine.module.config.n_embd).to(engine.device)
+    plain = torch.optim.AdamW(plain_model.parameters(), **hyper)
+    result = {"losses": [], "reference": []}
+    for batch in make_sequences(steps * BATCH).to(engine.device).split(BATCH):
+        loss = engine(batch, labels=batch).loss
+        engine.backward(loss)
+        engine.step()
+        plain_loss = plain_model(batch, labels=batch).loss
+        plain_loss.backward()
+        plain.step()
+        plain.zero_grad()
+        result["losses"].append(loss.item())
+        result["reference"].append(plain_loss.item())
+    return result

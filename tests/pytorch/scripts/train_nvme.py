@@ -5,10 +5,8 @@ import sys
 from pathlib import Path
 
 import deepspeed
-import torch
-from tiny_gpt2 import BATCH, make_model, make_sequences
+from tiny_gpt2 import BATCH, make_model, train_beside_adamw
 
-STEPS = 100
 # DeepSpeed keeps tensors below 1 MiB in memory.
 WIDTH = 256
 HYPER = {"lr": 2e-4, "weight_decay": 0.1}
@@ -40,19 +38,7 @@ def main(output):
     engine, optimizer, _, _ = deepspeed.initialize(
         model=model, model_parameters=model.parameters(), config=config
     )
-    plain_model = make_model(WIDTH).to(engine.device)
-    plain = torch.optim.AdamW(plain_model.parameters(), **HYPER)
-    result = {"losses": [], "reference": []}
-    for batch in make_sequences(STEPS * BATCH).to(engine.device).split(BATCH):
-        loss = engine(batch, labels=batch).loss
-        engine.backward(loss)
-        engine.step()
-        plain_loss = plain_model(batch, labels=batch).loss
-        plain_loss.backward()
-        plain.step()
-        plain.zero_grad()
-        result["losses"].append(loss.item())
-        result["reference"].append(plain_loss.item())
+    result = train_beside_adamw(engine, HYPER)
     result["op"] = type(optimizer.optimizer_swapper.aio_handle).__module__
     result["swapped"] = sorted({file.parent.parent.name for file in folder.rglob("*.swp")})
     Path(output).write_text(json.dumps(result))
