@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -45,6 +47,13 @@ def ours(path: Path, writes: bool, handle: aio_handle, buffer: Tensor) -> float:
     return SIZE / (time.perf_counter() - start)
 
 
+def after_flush(path: Path, measure: Callable[[], float]) -> float:
+    """A disk that is still working off one turn's writes would charge them to the next."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+    return measure()
+
+
 def main(path: Path) -> None:
     buffer = aio_handle().new_cpu_locked_tensor(SIZE // 8, torch.empty(0, dtype=torch.int64))
     aio_handle().sync_pwrite(buffer.random_(), path)
@@ -52,10 +61,11 @@ def main(path: Path) -> None:
     for block_size, depth in SETTINGS:
         handle = aio_handle(block_size, depth)
         for writes in (False, True):
-            turns = [
-                (ours(path, writes, handle, buffer), fio(path, writes, block_size, depth))
-                for _ in range(TURNS)
-            ]
+            contenders = (
+                partial(ours, path, writes, handle, buffer),
+                partial(fio, path, writes, block_size, depth),
+            )
+            turns = [[after_flush(path, each) for each in contenders] for _ in range(TURNS)]
             our_rate, their_rate = map(statistics.median, zip(*turns, strict=True))
             rows.append(
                 [
