@@ -7,8 +7,8 @@ namespace opforge::detail {
 Quantizer::Quantizer(const Builder& builder)
     : launcher_(std::make_shared<const internal::QuantizerLauncher>(*builder.session_)) {}
 
-std::int64_t Quantizer::workspace_words(const Quantization& format, std::int64_t input_group_size) {
-  return internal::QuantizerLauncher::workspace_words(format, input_group_size);
+std::int64_t Quantizer::workspace_words(const QuantizeJob& job) {
+  return internal::QuantizerLauncher::workspace_words(job);
 }
 
 void Quantizer::quantize(const QuantizeJob& job, int device, Stream stream) const {

@@ -15,7 +15,7 @@ from run import print_table
 from torch import Tensor
 
 COUNT = 1 << 28
-# DeepSpeed's kernels take no larger group.
+# DeepSpeed's kernels take no larger group, and only multiples of 8.
 THEIR_LARGEST_GROUP = 16384
 # Given either op's module, it returns the results.
 Call = Callable[[Any], list[Tensor]]
@@ -37,17 +37,17 @@ class Table:
             lambda: call(quantizer_op),
         ]
         differing = ""
-        if size <= THEIR_LARGEST_GROUP:
+        if size <= THEIR_LARGEST_GROUP and size % 8 == 0:
             steps.append(lambda: call(self.theirs))
             unequal = results[0].flatten() != call(self.theirs)[0].flatten()
             differing = f"{100 * float(unequal.sum()) / len(unequal):.2g}%"
         copy_ms, ms, *peer = gpu_times(steps, None)
         share = moved / ms / (2 * self.source.nbytes / copy_ms)
-        beside = [f"{peer[0]:.3f} ms", f"{peer[0] / ms:.2f}"] if peer else ["", ""]
-        self.rows.append([work, f"{size:,}", f"{ms:.3f} ms", f"{share:.0%}", *beside, differing])
+        beside = [f"{peer[0]:.4f} ms", f"{peer[0] / ms:.3f}"] if peer else ["", ""]
+        self.rows.append([work, f"{size:,}", f"{ms:.4f} ms", f"{share:.0%}", *beside, differing])
 
     def add_round_trip(self, size: int, bits: int, kind: str, count: int = COUNT) -> None:
-        groups = count // size
+        groups = count // size // 2 * 2 or 1
         values = self.source[: groups * size]
         name = f"{bits} bits, {kind.lower()}" + ("" if count == COUNT else f", {count:,} elements")
         self.add(
@@ -64,7 +64,7 @@ class Table:
             lambda op: [op.dequantize(*packed, groups, bits, getattr(op, kind))],
         )
 
-    def add_zero_plus_plus(self, size: int) -> None:
+    def add_swizzle(self, size: int) -> None:
         values, groups = self.source, COUNT // size
         self.add(
             "Swizzle for 2 nodes of 8, 4 bits",
@@ -72,12 +72,17 @@ class Table:
             values.nbytes,
             lambda op: op.swizzle_quant(values, groups, 4, op.Symmetric, 1, 2, 8),
         )
-        packed = quantizer_op.quantize(values, groups, 4, quantizer_op.Symmetric)
+
+    def add_reduction(self, size: int, bits: int, parts: int) -> None:
+        groups = COUNT // size
+        packed = quantizer_op.quantize(self.source, groups, bits, quantizer_op.Symmetric)
         self.add(
-            "Reduce 8 parts, 4 bits",
+            f"Reduce {parts} parts, {bits} bits",
             size,
             sum(each.nbytes for each in packed),
-            lambda op: op.quantized_reduction(*packed, groups, groups // 8, 4, op.Symmetric, 8),
+            lambda op: op.quantized_reduction(
+                *packed, groups, groups // parts, bits, op.Symmetric, parts
+            ),
         )
 
     def add_fake(self, size: int) -> None:
@@ -97,12 +102,14 @@ def main() -> None:
     from deepspeed.ops.op_builder import QuantizerBuilder
 
     table = Table(QuantizerBuilder().load(verbose=False))
-    for size in (128, 2048, 8000, 16384, 1 << 20):
+    for size in (128, 2048, 8000, 16384, 1001, 1 << 16, 1 << 20, COUNT):
         table.add_round_trip(size, 8, "Symmetric")
         table.add_round_trip(size, 4, "Asymmetric")
     table.add_round_trip(2048, 8, "Symmetric", count=1 << 20)
     table.add_fake(2048)
-    table.add_zero_plus_plus(4096)
+    table.add_swizzle(4096)
+    for bits, parts in ((4, 8), (8, 8), (4, 2)):
+        table.add_reduction(4096, bits, parts)
     header = (
         "Work",
         "Group",

@@ -42,8 +42,12 @@ detail::ArgumentType pointer_to(Scalar scalar, std::uint32_t element_size) {
 }
 
 detail::ArgumentType type_of(const Tensor& tensor) {
-  constexpr std::array<std::pair<Scalar, std::uint32_t>, 4> usual = {
-      {{Scalar::f32, 4}, {Scalar::f16, 2}, {Scalar::bf16, 2}, {Scalar::i64, 8}}};
+  constexpr std::array<std::pair<Scalar, std::uint32_t>, 6> usual = {{{Scalar::f32, 4},
+                                                                      {Scalar::f16, 2},
+                                                                      {Scalar::bf16, 2},
+                                                                      {Scalar::i64, 8},
+                                                                      {Scalar::i8, 1},
+                                                                      {Scalar::u8, 1}}};
   if (tensor.element != Tensor::Element::other) {
     const auto [scalar, size] = usual.at(static_cast<std::size_t>(tensor.element));
     return pointer_to(scalar, size);

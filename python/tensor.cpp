@@ -17,13 +17,27 @@ namespace {
 struct Torch {
   nb::object module = nb::module_::import_("torch");
   nb::object tensor_type = module.attr("Tensor");
+  nb::object is_neg = tensor_type.attr("is_neg");
   /// A PyTorch without CUDA has none.
-  nb::object raw_stream = nb::getattr(module.attr("_C"), "_cuda_getCurrentRawStream", nb::none());
+  nb::object raw_stream = native({"_cuda_getCurrentRawStream"});
   /// In the order of Tensor::Element.
-  std::array<nb::object, 4> dtypes = {module.attr("float32"), module.attr("float16"),
-                                      module.attr("bfloat16"), module.attr("int64")};
+  std::array<nb::object, 6> dtypes = {module.attr("float32"),  module.attr("float16"),
+                                      module.attr("bfloat16"), module.attr("int64"),
+                                      module.attr("int8"),     module.attr("uint8")};
+  /// What torch.compile allocates with, on the current device. It skips the dispatcher.
+  nb::object empty_strided = native({"_dynamo", "guards", "_empty_strided_cuda"});
+  nb::object current_device = native({"_cuda_getDevice"});
   std::optional<TorchAbi> abi =
       std::getenv("OPFORGE_TEST_OLD_TORCH") == nullptr ? TorchAbi::find(module) : std::nullopt;
+
+  /// What lies at that path in `torch._C`, or None.
+  [[nodiscard]] nb::object native(std::initializer_list<const char*> path) const {
+    nb::object found = module.attr("_C");
+    for (const char* name : path) {
+      found = nb::getattr(found, name, nb::none());
+    }
+    return found;
+  }
 };
 
 /// The GIL guards it, which a static's own guard could deadlock with. It outlives the interpreter.
@@ -41,6 +55,17 @@ std::string text_of(nb::handle object) {
 
 std::string device_text(int device) {
   return device == on_host ? "cpu" : "cuda:" + std::to_string(device);
+}
+
+nb::object tuple_of(const Shape& numbers) {
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
+  if (!tuple.is_valid()) {
+    throw nb::python_error();
+  }
+  for (Py_ssize_t index = 0; index < std::ssize(numbers); ++index) {
+    PyTuple_SetItem(tuple.ptr(), index, nb::cast(numbers[index]).release().ptr());
+  }
+  return tuple;
 }
 
 void read_slowly(Tensor& tensor) {
@@ -80,7 +105,7 @@ using Axes = std::vector<std::pair<std::int64_t, std::int64_t>>;
 
 Axes axes_of(const Tensor& tensor) {
   const auto strides = nb::cast<std::vector<std::int64_t>>(tensor.object.attr("stride")());
-  const auto sizes = nb::cast<std::vector<std::int64_t>>(tensor.object.attr("shape"));
+  const auto sizes = tensor.shape();
   Axes axes;
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] != 1) {
@@ -120,6 +145,16 @@ Tensor Tensor::of(nb::handle object, const ArgumentName& name) {
   return tensor;
 }
 
+Shape Tensor::shape() const {
+  Shape sizes;
+  const auto& abi = torch().abi;
+  return abi && abi->read_shape(object, sizes) ? sizes : nb::cast<Shape>(object.attr("shape"));
+}
+
+bool Tensor::is_negated() const {
+  return nb::cast<bool>(torch().is_neg(object));
+}
+
 DType Tensor::dtype() const {
   static_assert(static_cast<int>(Element::bf16) == static_cast<int>(DType::bf16));
   if (element > Element::bf16) {
@@ -135,6 +170,19 @@ std::string Tensor::dtype_text() const {
 void Tensor::require_dtype(bool acceptable, const std::string& wanted) const {
   if (!acceptable) {
     throw nb::type_error((name.text() + " is " + dtype_text() + ", and must be " + wanted).c_str());
+  }
+}
+
+void Tensor::require_element(Element wanted) const {
+  if (element != wanted) {
+    require_dtype(false, text_of(torch().dtypes.at(static_cast<std::size_t>(wanted))));
+  }
+}
+
+void Tensor::require_writable() const {
+  const auto repeats = [](const auto& axis) { return axis.first == 0 && axis.second > 1; };
+  if (!contiguous && std::ranges::any_of(axes_of(*this), repeats)) {
+    throw nb::value_error((name.text() + " is expanded: its elements share memory").c_str());
   }
 }
 
@@ -161,15 +209,31 @@ void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
   }
 }
 
+NewTensor new_tensor(const Shape& shape, Tensor::Element element, int device) {
+  const nb::object sizes = tuple_of(shape);
+  const nb::object& dtype = torch().dtypes.at(static_cast<std::size_t>(element));
+  nb::object object;
+  if (torch().abi && !torch().empty_strided.is_none() &&
+      nb::cast<int>(torch().current_device()) == device) {
+    Shape strides(shape.size(), 1);
+    for (std::size_t axis = shape.size(); axis > 1; --axis) {
+      strides[axis - 2] = strides[axis - 1] * std::max<std::int64_t>(shape[axis - 1], 1);
+    }
+    object = torch().empty_strided(sizes, tuple_of(strides), dtype);
+  } else {
+    object = torch().module.attr("empty")(sizes, nb::arg("dtype") = dtype,
+                                          nb::arg("device") = device_text(device));
+  }
+  return {object, Tensor::of(object, {"a result"}).data};
+}
+
 void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element element,
                     int device) {
   if (object.is_none()) {
     return nullptr;
   }
   const Tensor tensor = Tensor::of(object, name);
-  if (tensor.element != element) {
-    tensor.require_dtype(false, text_of(torch().dtypes.at(static_cast<std::size_t>(element))));
-  }
+  tensor.require_element(element);
   if (tensor.count != 1 || tensor.device != device) {
     throw nb::value_error((name.text() + " must be one element on " + device_text(device)).c_str());
   }
@@ -207,10 +271,8 @@ void Staging::align(std::initializer_list<Operand> operands) {
     if (tensor == nullptr || tensor->contiguous) {
       continue;
     }
-    const auto repeats = [](const auto& axis) { return axis.first == 0 && axis.second > 1; };
-    if (written && std::ranges::any_of(axes_of(*tensor), repeats)) {
-      throw nb::value_error(
-          (tensor->name.text() + " is expanded: its elements share memory").c_str());
+    if (written) {
+      tensor->require_writable();
     }
     const nb::object original = tensor->object.attr("detach")();
     const nb::object& copy = kept_.emplace_back(original.attr("contiguous")());

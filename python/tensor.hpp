@@ -19,6 +19,8 @@ namespace nb = nanobind;
 
 inline constexpr int on_host = -1;
 
+using Shape = std::vector<std::int64_t>;
+
 /// Says which argument a tensor is, at no cost until there is an error.
 struct ArgumentName {
   const char* role = "";
@@ -31,7 +33,7 @@ struct ArgumentName {
 
 /// A view of a tensor's memory. It does not keep the tensor alive.
 struct Tensor {
-  enum class Element : std::uint8_t { fp32, fp16, bf16, int64, other };
+  enum class Element : std::uint8_t { fp32, fp16, bf16, int64, int8, uint8, other };
   enum class Part : std::uint8_t { record, storage, autograd };
 
   nb::handle object;
@@ -43,16 +45,23 @@ struct Tensor {
   int device = on_host;
   bool contiguous = true;
 
+  static constexpr Element element_of(DType dtype) { return static_cast<Element>(dtype); }
   /// It does not import PyTorch.
   static bool is_one(nb::handle object);
   /// Raises unless it is a strided tensor on the CPU or a CUDA device.
   static Tensor of(nb::handle object, const ArgumentName& name);
 
+  [[nodiscard]] Shape shape() const;
+  /// Whether its values are the negatives of what its memory holds.
+  [[nodiscard]] bool is_negated() const;
   /// Raises TypeError unless it is fp32, fp16 or bf16.
   [[nodiscard]] DType dtype() const;
   /// Raises TypeError, saying that it must be `wanted`, unless `acceptable`.
   void require_dtype(bool acceptable, const std::string& wanted) const;
+  void require_element(Element wanted) const;
   [[nodiscard]] std::string dtype_text() const;
+  /// Raises ValueError if it is expanded.
+  void require_writable() const;
   /// The tensor that goes with this one in some role. Raises ValueError unless it has as many
   /// elements, on the same device.
   [[nodiscard]] Tensor companion(nb::handle other_object, const char* role) const;
@@ -62,6 +71,14 @@ struct Tensor {
   /// The record leads to the other parts, so ask for it first.
   static void prefetch(std::initializer_list<nb::handle> objects, Part part);
 };
+
+struct NewTensor {
+  nb::object object;
+  void* data = nullptr;
+};
+
+/// A contiguous one on a GPU, with whatever its memory held.
+NewTensor new_tensor(const Shape& shape, Tensor::Element element, int device);
 
 /// The address of one `element` on `device`; null for None.
 void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element element,

@@ -28,13 +28,15 @@ std::optional<TorchAbi> TorchAbi::find(nb::handle torch) {
   bind(abi.device_index_, "get_device_index");
   bind(abi.dtype_, "get_dtype");
   bind(abi.count_, "get_numel");
+  bind(abi.rank_, "get_dim");
+  bind(abi.sizes_, "get_sizes");
   bind(abi.contiguous_, "is_contiguous");
   bind(abi.data_, "get_data_ptr");
   abi.strided_ = constant("layout_strided");
   abi.cpu_ = constant("device_type_cpu");
   abi.cuda_ = constant("device_type_cuda");
   abi.dtypes_ = {constant("dtype_float32"), constant("dtype_float16"), constant("dtype_bfloat16"),
-                 constant("dtype_int64")};
+                 constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8")};
   abi.types_ = {torch.attr("Tensor"), torch.attr("nn").attr("Parameter")};
 
   // An at::Tensor is one pointer, which Python shows as `_cdata`. Where it lies in the object is
@@ -62,6 +64,17 @@ bool TorchAbi::read(Tensor& tensor) const {
   tensor.element =
       static_cast<Tensor::Element>(std::ranges::find(dtypes_, dtype) - dtypes_.begin());
   return tensor.data != nullptr;
+}
+
+bool TorchAbi::read_shape(nb::handle object, Shape& shape) const {
+  const void* handle = static_cast<const void*>(handle_of(object));
+  std::int64_t rank = 0;
+  std::int64_t* sizes = nullptr;
+  if (handle == nullptr || rank_(handle, &rank) != 0 || sizes_(handle, &sizes) != 0) {
+    return false;
+  }
+  shape.assign(sizes, sizes + rank);
+  return true;
 }
 
 void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {

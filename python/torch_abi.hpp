@@ -19,6 +19,7 @@ class TorchAbi {
 
   /// False for whatever is out of the ordinary, which Python must then read or explain.
   bool read(Tensor& tensor) const;
+  bool read_shape(nb::handle object, Shape& shape) const;
   void prefetch(nb::handle object, Tensor::Part part) const;
 
  private:
@@ -35,13 +36,15 @@ class TorchAbi {
   Getter<std::int32_t> device_index_ = nullptr;
   Getter<std::int32_t> dtype_ = nullptr;
   Getter<std::int64_t> count_ = nullptr;
+  Getter<std::int64_t> rank_ = nullptr;
+  Getter<std::int64_t*> sizes_ = nullptr;
   Getter<bool> contiguous_ = nullptr;
   Getter<void*> data_ = nullptr;
   std::int32_t strided_ = 0;
   std::int32_t cpu_ = 0;
   std::int32_t cuda_ = 0;
   /// In the order of Tensor::Element.
-  std::array<std::int32_t, 4> dtypes_{};
+  std::array<std::int32_t, 6> dtypes_{};
 };
 
 }  // namespace opforge::python

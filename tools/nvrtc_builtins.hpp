@@ -41,6 +41,12 @@ __device__ int __float2int_rn(float);
 template <typename T>
 __device__ T __shfl_xor_sync(unsigned, T, int);
 __device__ unsigned __reduce_max_sync(unsigned, unsigned), umax(unsigned, unsigned);
+__device__ unsigned umin(unsigned, unsigned), __umulhi(unsigned, unsigned);
+template <typename T>
+__device__ T __ldcs(const T*);
+template <typename T>
+__device__ void __stcs(T*, T);
+__device__ void __threadfence();
 __device__ unsigned atomicCAS(unsigned*, unsigned, unsigned);
 __device__ void* memcpy(void*, const void*, size_t);
 __device__ long long min(long long, long long);

@@ -118,7 +118,12 @@ void LoadedKernel::convert_and_queue(const Launch& config, detail::Arguments arg
   queue(config, values);
 }
 
-void LoadedKernel::queue(const Launch& config, const void* const* values) const {
+bool LoadedKernel::can_start_early() const {
+  // Code for an older target does not wait, and an older driver's graphs have no such edge.
+  return artifact_.target.sm >= 90 && driver_.version >= CudaVersion{12, 3};
+}
+
+void LoadedKernel::queue(const Launch& config, const void* const* values, bool early) const {
   const auto& [grid, block, shared_bytes, stream, device, cluster, cooperative] = config;
   if (!in_range(grid) || !in_range(block) || !in_range(cluster)) [[unlikely]] {
     refuse(config, formatted("each extent must be from 1 to {}", largest_extent));
@@ -131,8 +136,8 @@ void LoadedKernel::queue(const Launch& config, const void* const* values) const 
     driver_.check(driver_.queue_copy(loan.own, loan.home, loan.size, stream), "copy a variable");
   }
   const CUresult result =
-      cooperative || is_several(cluster)
-          ? queue_with_attributes(config, values)
+      early || cooperative || is_several(cluster)
+          ? queue_with_attributes(config, values, early)
           : driver_.launch(reinterpret_cast<CUfunction>(kernel_), grid.x, grid.y, grid.z, block.x,
                            block.y, block.z, shared_bytes, stream, const_cast<void**>(values),
                            nullptr);
@@ -144,11 +149,11 @@ void LoadedKernel::queue(const Launch& config, const void* const* values) const 
   }
 }
 
-CUresult LoadedKernel::queue_with_attributes(const Launch& config,
-                                             const void* const* values) const {
+CUresult LoadedKernel::queue_with_attributes(const Launch& config, const void* const* values,
+                                             bool early) const {
   const auto& [grid, block, shared_bytes, stream, device, cluster, cooperative] = config;
   const auto narrow = [](std::int64_t extent) { return static_cast<unsigned>(extent); };
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   unsigned count = 0;
   if (is_several(cluster)) {
     if (artifact_.target.sm < first_sm_with_clusters) {
@@ -166,6 +171,10 @@ CUresult LoadedKernel::queue_with_attributes(const Launch& config,
   if (cooperative) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
     attributes[count++].value.cooperative = 1;
+  }
+  if (early) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
   }
   const CUlaunchConfig whole{narrow(grid.x),
                              narrow(grid.y),

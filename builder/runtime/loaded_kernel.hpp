@@ -44,6 +44,15 @@ class LoadedKernel {
                            arguments...);
   }
 
+  /// Where it can, lets the kernel be set up while the one before it ends, which saves about 1 us.
+  /// The kernel must call `wait_for_earlier_work`, and take this one argument, which is not
+  /// checked.
+  template <typename Argument>
+  void launch_early(const Launch& config, const Argument& argument) const {
+    const void* value = &argument;
+    queue(config, &value, can_start_early());
+  }
+
  private:
   struct Unload {
     void operator()(CUlibrary library) const { driver().unload_library(library); }
@@ -52,8 +61,9 @@ class LoadedKernel {
   void check_count(std::size_t count) const;
   void check_sizes(detail::Arguments arguments) const;
   void convert_and_queue(const Launch& config, detail::Arguments arguments) const;
-  void queue(const Launch& config, const void* const* values) const;
-  CUresult queue_with_attributes(const Launch& config, const void* const* values) const;
+  [[nodiscard]] bool can_start_early() const;
+  void queue(const Launch& config, const void* const* values, bool early = false) const;
+  CUresult queue_with_attributes(const Launch& config, const void* const* values, bool early) const;
   void allow_shared_bytes(std::size_t bytes) const;
   [[noreturn]] void explain(const Launch& config, CUresult result) const;
   [[noreturn]] void refuse(const Launch& config, const std::string& cause) const;

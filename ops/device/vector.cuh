@@ -28,6 +28,17 @@ struct alignas(16) Vector {
     }
     return vector;
   }
+  /// Its lines are the first to leave the cache.
+  __device__ static Vector load_streaming(const void* array, long long index) {
+    constexpr int quads = sizeof(Vector) / sizeof(uint4);
+    Vector vector;
+#pragma unroll
+    for (int quad = 0; quad < quads; ++quad) {
+      const uint4 loaded = __ldcs(static_cast<const uint4*>(array) + quads * index + quad);
+      memcpy(vector.words + 4 * quad, &loaded, sizeof loaded);
+    }
+    return vector;
+  }
   __device__ void store(void* array, long long index) const {
     static_cast<Vector*>(array)[index] = *this;
   }

@@ -5,21 +5,24 @@
 namespace opforge::quantizer {
 
 inline constexpr int vector_size = 8;
-/// How many vectors a thread has in flight.
-inline constexpr int thread_vectors = 4;
 inline constexpr int block_threads = 256;
 /// A team is the threads that share a group, or a piece of one: a row of the block.
-inline constexpr int most_team_threads = 512;
+inline constexpr int most_team_elements = 16384;
+
+/// How many vectors a thread holds in `quantize`, and in `relay`.
+struct Holding {
+  int alone;
+  int in_relay;
+};
+inline constexpr Holding holding_halves{4, 8};
+inline constexpr Holding holding_floats{4, 4};
+/// Each is made from many loads.
+inline constexpr Holding holding_sums{2, 2};
 
 struct Divisor {
   long long value = 1;
   /// (2^64 - 1) / value.
   unsigned long long reciprocal = ~0ULL;
-};
-
-struct Division {
-  long long quotient = 0;
-  long long remainder = 0;
 };
 
 /// In the order of opforge::DType.
@@ -33,8 +36,6 @@ struct Codes {
   const void* params = nullptr;
   const void* minimums = nullptr;
   Divisor group_size{};
-  /// The distance between the vectors that one thread reads, over the group size.
-  Division stride{};
   int bits = 8;
   bool asymmetric = false;
 };
@@ -48,11 +49,27 @@ struct Swizzle {
   unsigned stages = 1;
 };
 
+/// How blocks share groups that are too large for one. The counts, and the ranges, start as zeros.
+struct Relay {
+  /// For each group, how many of its pieces are in its range.
+  unsigned* measured = nullptr;
+  unsigned* blocks_started = nullptr;
+  /// How many a group has, and the vectors in each but the last.
+  Divisor pieces{};
+  int piece_vectors = 0;
+  /// How many pieces lie between the one that a block measures and the one that it encodes. No
+  /// fewer than a group has.
+  long long lag = 0;
+};
+
 struct QuantizeArguments {
   /// Numbers; or null, for the sum of `parts` equal slices of `addends`.
   const void* input = nullptr;
   Codes addends{};
   int parts = 0;
+  /// How many vectors, and how many floats of params, a part has. Only for `reads_vectors`.
+  long long part_vectors = 0;
+  long long part_params = 0;
   Swizzle swizzle{};
 
   /// What rounding has lost so far, in the output's order. It may be null.
@@ -63,27 +80,34 @@ struct QuantizeArguments {
   float* params = nullptr;
   /// Null to round to the nearest.
   const unsigned long long* seed = nullptr;
-  /// Two words for each group, from `measure` to `encode`. They start as zeros.
+  /// Two words for each group. Null if a team holds a whole group, and there are no seams.
   unsigned* ranges = nullptr;
+  Relay relay{};
 
   long long groups = 0;
   Divisor group_size{};
-  /// How many teams measure a group.
-  Divisor pieces{};
   int bits = 8;
   /// 2^(bits - 1).
   float reach = 0;
   bool asymmetric = false;
-  /// Every group, of the addends too, is a whole number of vectors.
-  bool whole_vectors = false;
+  /// A vector of the output is made from whole vectors, each in one group of the addends.
+  bool reads_vectors = false;
+  /// Some vectors are left to `encode_seams`.
+  bool has_seams = false;
   Type input_type = Type::fp32;
   Type error_type = Type::fp32;
 };
+
+inline constexpr int dequantize_vectors_each = 2;
+inline constexpr int dequantize_block_elements =
+    block_threads * dequantize_vectors_each * vector_size;
 
 struct DequantizeArguments {
   Codes codes{};
   void* output = nullptr;
   long long count = 0;
+  /// 2^31 over the elements of a group or of a block, whichever are fewer, rounded up.
+  unsigned block_reciprocal = 0;
 };
 
 }  // namespace opforge::quantizer

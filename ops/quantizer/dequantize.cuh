@@ -1,52 +1,87 @@
 #pragma once
 
+#include "ops/device/early_start.cuh"
 #include "ops/quantizer/codes.cuh"
 
 namespace opforge::quantizer {
 
+/// Finds the groups of a block's elements in 32 bits. To a block, a group that is larger than
+/// itself looks like one of its own size that ends in the same place.
+class GroupFinder {
+ public:
+  __device__ GroupFinder(const DequantizeArguments& arguments, long long start)
+      : reciprocal_(arguments.block_reciprocal) {
+    const long long size = arguments.codes.group_size.value;
+    const Division place = divide(start, arguments.codes.group_size);
+    first_ = place.quotient;
+    head_ = max(place.remainder - max(size - dequantize_block_elements, 0LL), 0LL);
+  }
+
+  /// How many groups lie between the block's first element and this one.
+  [[nodiscard]] __device__ unsigned distance_to(unsigned element) const {
+    return __umulhi(2 * (head_ + element), reciprocal_);
+  }
+  [[nodiscard]] __device__ long long group_of(unsigned element) const {
+    return first_ + distance_to(element);
+  }
+
+ private:
+  unsigned reciprocal_;
+  unsigned head_;
+  long long first_;
+};
+
+/// `Packed` holds a vector of codes.
+template <typename T, typename Packed>
+__device__ void dequantize_vectors(const DequantizeArguments& arguments, long long start,
+                                   unsigned vectors) {
+  const Codes& codes = arguments.codes;
+  const long long first = start / vector_size + threadIdx.x;
+  Packed packed[dequantize_vectors_each];
+#pragma unroll
+  for (int turn = 0; turn < dequantize_vectors_each; ++turn) {
+    if (turn * block_threads + threadIdx.x < vectors) {
+      packed[turn] = static_cast<const Packed*>(codes.bytes)[first + turn * block_threads];
+    }
+  }
+  const GroupFinder finder(arguments, start);
+  Grid grids[dequantize_vectors_each];
+#pragma unroll
+  for (int turn = 0; turn < dequantize_vectors_each; ++turn) {
+    if (const unsigned index = turn * block_threads + threadIdx.x; index < vectors) {
+      grids[turn] = grid_of(codes, finder.group_of(index * vector_size));
+    }
+  }
+#pragma unroll
+  for (int turn = 0; turn < dequantize_vectors_each; ++turn) {
+    if (const unsigned index = turn * block_threads + threadIdx.x; index < vectors) {
+      const unsigned element = index * vector_size;
+      const Floats levels = levels_of(packed[turn], bias_of(codes));
+      const Floats values =
+          finder.distance_to(element) == finder.distance_to(element + vector_size - 1)
+              ? each([&](int at) { return grids[turn].at(levels[at]); })
+              : each([&](int at) {
+                  return grid_of(codes, finder.group_of(element + at)).at(levels[at]);
+                });
+      Vector<T>::rounded(values).store(arguments.output, first + turn * block_threads);
+    }
+  }
+}
+
 template <typename T>
 __global__ void __launch_bounds__(block_threads) dequantize(const DequantizeArguments arguments) {
-  const Codes& codes = arguments.codes;
-  const long long first = 1LL * blockIdx.x * block_threads * thread_vectors + threadIdx.x;
-  const auto whole = static_cast<int>(
-      min(arguments.count / vector_size - first, 1LL * block_threads * thread_vectors));
-  uint2 packed[thread_vectors];
-#pragma unroll
-  for (int turn = 0; turn < thread_vectors; ++turn) {
-    if (turn * block_threads < whole) {
-      packed[turn] = load_codes(codes, first + turn * block_threads);
-    }
+  device::wait_for_earlier_work();
+  const long long start = 1LL * blockIdx.x * dequantize_block_elements;
+  const unsigned count = min(arguments.count - start, 1LL * dequantize_block_elements);
+  if (arguments.codes.bits == 8) {
+    dequantize_vectors<T, uint2>(arguments, start, count / vector_size);
+  } else {
+    dequantize_vectors<T, unsigned>(arguments, start, count / vector_size);
   }
-  Grid grids[thread_vectors];
-  bool in_one_group[thread_vectors];
-  Division place = divide(first * vector_size, codes.group_size);
-#pragma unroll
-  for (int turn = 0; turn < thread_vectors; ++turn) {
-    in_one_group[turn] =
-        turn * block_threads < whole && place.remainder <= codes.group_size.value - vector_size;
-    if (in_one_group[turn]) {
-      grids[turn] = grid_of(codes, place.quotient);
-    }
-    advance(place, codes);
-  }
-  unsigned left_over = 0;
-#pragma unroll
-  for (int turn = 0; turn < thread_vectors; ++turn) {
-    if (in_one_group[turn]) {
-      const Floats levels = levels_of(codes, packed[turn]);
-      Vector<T>::rounded(each([&](int at) {
-        return grids[turn].at(levels[at]);
-      })).store(arguments.output, first + turn * block_threads);
-    } else {
-      left_over |= 1U << turn;
-    }
-  }
-  for (long long index = first; left_over != 0; left_over >>= 1, index += block_threads) {
-    const long long end = left_over % 2 == 0 ? 0 : min((index + 1) * vector_size, arguments.count);
-#pragma unroll 1
-    for (long long element = index * vector_size; element < end; ++element) {
-      static_cast<T*>(arguments.output)[element] = device::from_float<T>(decode(codes, element));
-    }
+  if (threadIdx.x < count % vector_size) {
+    const long long element = arguments.count - 1 - threadIdx.x;
+    static_cast<T*>(arguments.output)[element] =
+        device::from_float<T>(decode(arguments.codes, element));
   }
 }
 

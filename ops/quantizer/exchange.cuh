@@ -24,6 +24,68 @@ __device__ inline float element_of(const void* array, Type type, long long eleme
   });
 }
 
+/// Sums the parts at one vector. `Packed` holds a vector of codes.
+template <typename Packed>
+class PartSum {
+ public:
+  __device__ PartSum(const QuantizeArguments& arguments, long long index)
+      : arguments_(arguments),
+        codes_(static_cast<const Packed*>(arguments.addends.bytes) + index),
+        params_(params_of(arguments.addends,
+                          divide(index * vector_size, arguments.addends.group_size).quotient)) {}
+
+  [[nodiscard]] __device__ Floats total() && {
+    const int parts = arguments_.parts;
+    float origins = 0;
+    if (arguments_.addends.asymmetric) {
+#pragma unroll 4
+      for (int part = 0; part < parts; ++part) {
+        origins += params_[1 + part * arguments_.part_params];
+      }
+    }
+    Floats sums = each([&](int) { return origins; });
+#pragma unroll 1
+    for (int left = parts; left >= 8; left -= 8) {
+      add_next<8>(sums);
+    }
+    if ((parts & 4) != 0) {
+      add_next<4>(sums);
+    }
+    if ((parts & 2) != 0) {
+      add_next<2>(sums);
+    }
+    if ((parts & 1) != 0) {
+      add_next<1>(sums);
+    }
+    return sums;
+  }
+
+ private:
+  /// All their loads are in flight together.
+  template <int Count>
+  __device__ void add_next(Floats& sums) {
+    Packed packed[Count];
+    float steps[Count];
+#pragma unroll
+    for (int part = 0; part < Count; ++part) {
+      packed[part] = *codes_;
+      steps[part] = *params_;
+      codes_ += arguments_.part_vectors;
+      params_ += arguments_.part_params;
+    }
+    constexpr int bits = sizeof(Packed);
+#pragma unroll
+    for (int part = 0; part < Count; ++part) {
+      const Floats levels = levels_of(packed[part], 1U << (bits - 1));
+      sums = each([&](int at) { return fmaf(levels[at], steps[part], sums[at]); });
+    }
+  }
+
+  const QuantizeArguments& arguments_;
+  const Packed* codes_;
+  const float* params_;
+};
+
 /// ZeRO++'s steps: it packs an array or a sum of packed slices, and can carry what rounding loses
 /// over to the next call (LoCo; Xie et al., 2024).
 class Exchange : public Packing<float> {
@@ -31,46 +93,36 @@ class Exchange : public Packing<float> {
   using Source = Exchange;
   using Held = Vector<float>;
   using Extremes = ExtremesOf<float>;
+  static constexpr Holding holding = holding_sums;
 
   __device__ Exchange(const QuantizeArguments& arguments, long long group)
-      : arguments_(arguments),
-        start_(group * arguments.group_size.value),
-        input_start_(input_start(arguments, group)) {}
+      : arguments_(arguments), input_shift_(input_shift(arguments, group)) {}
 
-  [[nodiscard]] __device__ Held vector(long long index) const {
-    Floats sums{};
+  [[nodiscard]] __device__ Held vector(long long index, Reuse /*reuse*/) const {
+    Floats sums;
     if (arguments_.input != nullptr) {
-      sums = vector_of(arguments_.input, arguments_.input_type, input_start_ / vector_size + index);
-    }
-    const Codes& addends = arguments_.addends;
-    long long at_vector = start_ / vector_size + index;
-    Division place = divide(at_vector * vector_size, addends.group_size);
-#pragma unroll 4
-    for (int part = 0; part < arguments_.parts; ++part) {
-      const Floats levels = levels_of(addends, load_codes(addends, at_vector));
-      const Grid grid = signed_grid_of(addends, place.quotient);
-      sums = each([&](int at) { return sums[at] + grid.at(levels[at]); });
-      at_vector += part_size() / vector_size;
-      advance(place, addends);
+      sums = vector_of(arguments_.input, arguments_.input_type, index + input_shift_ / vector_size);
+    } else {
+      sums = arguments_.bits == 8 ? PartSum<uint2>(arguments_, index).total()
+                                  : PartSum<unsigned>(arguments_, index).total();
     }
     if (arguments_.error != nullptr) {
-      add_to(sums,
-             vector_of(arguments_.error, arguments_.error_type, start_ / vector_size + index));
+      add_to(sums, vector_of(arguments_.error, arguments_.error_type, index));
     }
     return Held::rounded(sums);
   }
 
-  [[nodiscard]] __device__ float element(long long offset) const {
+  [[nodiscard]] __device__ float element(long long index) const {
     float sum = 0;
     if (arguments_.input != nullptr) {
-      sum = element_of(arguments_.input, arguments_.input_type, input_start_ + offset);
+      sum = element_of(arguments_.input, arguments_.input_type, index + input_shift_);
     }
 #pragma unroll 1
     for (int part = 0; part < arguments_.parts; ++part) {
-      sum += decode(arguments_.addends, part * part_size() + start_ + offset);
+      sum += decode(arguments_.addends, part * part_size() + index);
     }
     if (arguments_.error != nullptr) {
-      sum += element_of(arguments_.error, arguments_.error_type, start_ + offset);
+      sum += element_of(arguments_.error, arguments_.error_type, index);
     }
     return sum;
   }
@@ -103,8 +155,7 @@ class Exchange : public Packing<float> {
   }
 
   const QuantizeArguments& arguments_;
-  long long start_;
-  long long input_start_;
+  long long input_shift_;
 };
 
 }  // namespace opforge::quantizer

@@ -18,31 +18,38 @@ struct Coder {
   }
 };
 
-/// Where the group starts in the input, in elements.
-__device__ inline long long input_start(const QuantizeArguments& arguments, long long group) {
-  if (const Swizzle& swizzle = arguments.swizzle; swizzle.nodes != 0) {
-    const auto [chunk, within] = divide(group, swizzle.chunk_groups);
-    const unsigned node = static_cast<unsigned>(chunk) % swizzle.nodes;
-    const unsigned rest = static_cast<unsigned>(chunk) / swizzle.nodes;
-    const unsigned rank = node * swizzle.devices + rest % swizzle.devices;
-    group = (rank * swizzle.stages + rest / swizzle.devices) * swizzle.chunk_groups.value + within;
+/// How many elements later the group lies in the input than in the output.
+__device__ inline long long input_shift(const QuantizeArguments& arguments, long long group) {
+  const Swizzle& swizzle = arguments.swizzle;
+  if (swizzle.nodes == 0) {
+    return 0;
   }
-  return group * arguments.group_size.value;
+  const auto chunk = static_cast<unsigned>(divide(group, swizzle.chunk_groups).quotient);
+  const unsigned rest = chunk / swizzle.nodes;
+  const unsigned rank = chunk % swizzle.nodes * swizzle.devices + rest % swizzle.devices;
+  const long long input_chunk = rank * swizzle.stages + rest / swizzle.devices;
+  return (input_chunk - chunk) * swizzle.chunk_groups.value * arguments.group_size.value;
 }
+
+/// Whether what is loaded will be loaded again. If not, it is the first to leave the cache.
+enum class Reuse : unsigned char { possible, none };
 
 /// A group of an array.
 template <typename T>
 struct Numbers {
   using Held = Vector<T>;
   using Extremes = ExtremesOf<T>;
+  static constexpr Holding holding = sizeof(T) == 2 ? holding_halves : holding_floats;
   const T* start;
 
   __device__ Numbers(const QuantizeArguments& arguments, long long group)
-      : start(static_cast<const T*>(arguments.input) + input_start(arguments, group)) {}
+      : start(static_cast<const T*>(arguments.input) + input_shift(arguments, group)) {}
 
-  [[nodiscard]] __device__ Held vector(long long index) const { return Held::load(start, index); }
-  [[nodiscard]] __device__ float element(long long offset) const {
-    return device::to_float(start[offset]);
+  [[nodiscard]] __device__ Held vector(long long index, Reuse reuse) const {
+    return reuse == Reuse::none ? Held::load_streaming(start, index) : Held::load(start, index);
+  }
+  [[nodiscard]] __device__ float element(long long index) const {
+    return device::to_float(start[index]);
   }
 };
 

@@ -13,19 +13,27 @@ namespace {
 
 using quantizer::block_threads;
 using quantizer::vector_size;
-constexpr std::int64_t thread_elements = std::int64_t{quantizer::thread_vectors} * vector_size;
 constexpr std::int64_t warp_threads = 32;
 
 quantizer::Divisor divisor(std::int64_t value) {
   return {value, ~0ULL / static_cast<unsigned long long>(value)};
 }
 
-quantizer::Division divide(std::int64_t number, std::int64_t by) {
-  return {number / by, number % by};
+bool is_exchange(const detail::QuantizeJob& job) {
+  return job.parts > 0 || job.error != nullptr;
 }
 
-/// The block whose rows are teams that hold `size` elements each.
-Dim3 block_of_teams(std::int64_t size) {
+quantizer::Holding holding_for(const detail::QuantizeJob& job) {
+  if (is_exchange(job)) {
+    return quantizer::holding_sums;
+  }
+  return job.dtype == DType::fp32 ? quantizer::holding_floats : quantizer::holding_halves;
+}
+
+/// The block whose rows are teams that hold a group each.
+Dim3 block_of_teams(const detail::QuantizeJob& job) {
+  const std::int64_t size = job.output_format.group_size;
+  const int thread_elements = holding_for(job).alone * vector_size;
   // Up to four threads side by side, so that what they store together fills a 32-byte sector.
   const std::int64_t least =
       std::max(pieces(size, thread_elements), std::min<std::int64_t>(pieces(size, vector_size), 4));
@@ -33,6 +41,43 @@ Dim3 block_of_teams(std::int64_t size) {
                         ? pieces(least, warp_threads) * warp_threads
                         : static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(least));
   return {team, std::max<std::int64_t>(block_threads / team, 1)};
+}
+
+int chunks_of(const detail::QuantizeJob& job) {
+  return job.stages * job.nodes * job.devices;
+}
+
+bool reads_vectors(const detail::QuantizeJob& job) {
+  const std::int64_t count = job.output_format.groups * job.output_format.group_size;
+  if (job.parts > 0) {
+    return job.input_group_size % vector_size == 0 && count % job.input_group_size == 0;
+  }
+  return chunks_of(job) == 1 || count / chunks_of(job) % vector_size == 0;
+}
+
+bool has_seams(const detail::QuantizeJob& job) {
+  return job.output_format.group_size % vector_size != 0 || !reads_vectors(job);
+}
+
+bool needs_relay(const detail::Quantization& format) {
+  return format.group_size > quantizer::most_team_elements;
+}
+
+/// Its counts follow the ranges in the workspace.
+quantizer::Relay relay_for(const detail::QuantizeJob& job) {
+  // Less, and a block waits for its group's range. More, and its piece has left the cache.
+  constexpr std::int64_t least_lag = 384;
+  constexpr std::int64_t spare_lag = 256;
+  const detail::Quantization& format = job.output_format;
+  const int piece_elements = block_threads * holding_for(job).in_relay * vector_size;
+  const std::int64_t count = pieces(format.group_size, piece_elements);
+  auto* words = static_cast<unsigned*>(job.workspace);
+  return {.measured = words + 2 * format.groups,
+          .blocks_started = words + 3 * format.groups,
+          .pieces = divisor(count),
+          .piece_vectors = static_cast<int>(
+              pieces(format.group_size, count * warp_threads * vector_size) * warp_threads),
+          .lag = std::min(std::max(count + spare_lag, least_lag), count * format.groups)};
 }
 
 quantizer::QuantizeArguments arguments_for(const detail::QuantizeJob& job) {
@@ -49,21 +94,24 @@ quantizer::QuantizeArguments arguments_for(const detail::QuantizeJob& job) {
       .bits = format.bits,
       .reach = static_cast<float>(1 << (format.bits - 1)),
       .asymmetric = format.asymmetric,
-      .whole_vectors = (format.group_size | job.input_group_size) % vector_size == 0,
+      .reads_vectors = reads_vectors(job),
+      .has_seams = has_seams(job),
       .input_type = static_cast<quantizer::Type>(job.dtype),
       .error_type = static_cast<quantizer::Type>(job.error_dtype)};
   if (job.parts > 0) {
     arguments.parts = job.parts;
+    const std::int64_t count = format.groups * format.group_size;
+    arguments.part_vectors = count / vector_size;
+    arguments.part_params = count / job.input_group_size * (format.asymmetric ? 2 : 1);
     arguments.addends = {.bytes = job.input,
                          .params = job.input_params,
                          .group_size = divisor(job.input_group_size),
-                         .stride = divide(format.groups * format.group_size, job.input_group_size),
                          .bits = format.bits,
                          .asymmetric = format.asymmetric};
   } else {
     arguments.input = job.input;
   }
-  if (const int chunks = job.stages * job.nodes * job.devices; chunks > 1) {
+  if (const int chunks = chunks_of(job); chunks > 1) {
     arguments.swizzle = {divisor(format.groups / chunks), static_cast<unsigned>(job.nodes),
                          static_cast<unsigned>(job.devices), static_cast<unsigned>(job.stages)};
   }
@@ -74,30 +122,30 @@ quantizer::QuantizeArguments arguments_for(const detail::QuantizeJob& job) {
 
 QuantizerLauncher::QuantizerLauncher(Session& session) {
   const auto module = session.module(session.catalog().open("quantizer"));
-  const auto kernels = [&](const std::string& job, const char* source) {
+  const auto kernels = [&](const std::string& job) {
     return Kernels{module->kernel(formatted("quantize<{}>", job)),
-                   module->kernel(formatted("measure<{}>", source)),
-                   module->kernel(formatted("encode<{}>", job))};
+                   module->kernel(formatted("relay<{}>", job)),
+                   module->kernel(formatted("encode_seams<{}>", job))};
   };
   for (const DTypeInfo& info : all_dtypes) {
     const auto index = static_cast<std::size_t>(info.dtype);
-    pack_[index] = kernels(formatted("pack_{}", info.name), info.name);
-    fake_[index] = kernels(formatted("fake_{}", info.name), info.name);
+    pack_[index] = kernels(formatted("pack_{}", info.name));
+    fake_[index] = kernels(formatted("fake_{}", info.name));
     dequantize_[index] = module->kernel(formatted("dequantize<{}>", info.name));
   }
-  exchange_ = kernels("exchange", "exchange");
+  exchange_ = kernels("exchange");
 }
 
-std::int64_t QuantizerLauncher::workspace_words(const detail::Quantization& format,
-                                                std::int64_t input_group_size) {
-  const bool in_one_pass = (format.group_size | input_group_size) % vector_size == 0 &&
-                           format.group_size <= quantizer::most_team_threads * thread_elements;
-  return in_one_pass ? 0 : 2 * format.groups;
+std::int64_t QuantizerLauncher::workspace_words(const detail::QuantizeJob& job) {
+  if (needs_relay(job.output_format)) {
+    return 3 * job.output_format.groups + 1;
+  }
+  return has_seams(job) ? 2 * job.output_format.groups : 0;
 }
 
 const QuantizerLauncher::Kernels& QuantizerLauncher::kernels_for(
     const detail::QuantizeJob& job) const {
-  if (job.parts > 0 || job.error != nullptr) {
+  if (is_exchange(job)) {
     return exchange_;
   }
   return (job.params != nullptr ? pack_ : fake_).at(static_cast<std::size_t>(job.dtype));
@@ -109,29 +157,30 @@ void QuantizerLauncher::quantize(const detail::QuantizeJob& job, int device, Str
   const detail::Quantization& format = job.output_format;
   const Kernels& kernels = kernels_for(job);
   quantizer::QuantizeArguments arguments = arguments_for(job);
-  const std::int64_t words = workspace_words(format, job.input_group_size);
-  if (words == 0) {
-    const Dim3 block = block_of_teams(format.group_size);
-    kernels.quantize->on(device).launch(
-        {.grid = pieces(format.groups, block.y), .block = block, .stream = stream}, arguments);
-    return;
+  LazyKernel* first = (needs_relay(format) ? kernels.relay : kernels.quantize).get();
+  if (arguments.has_seams) {
+    LazyKernel::load_together({first, kernels.encode_seams.get()}, device);
   }
-
-  LazyKernel::load_together({kernels.measure.get(), kernels.encode.get()}, device);
-  driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(job.workspace), 0, words, stream),
-                 "clear the quantizer's workspace");
-  const Dim3 block = block_of_teams(std::min(format.group_size, block_threads * thread_elements));
-  arguments.pieces = divisor(pieces(format.group_size, block.x * thread_elements));
-  kernels.measure->on(device).launch(
-      {.grid = pieces(format.groups * arguments.pieces.value, block.y),
-       .block = block,
-       .stream = stream},
-      arguments);
-  kernels.encode->on(device).launch(
-      {.grid = pieces(pieces(format.groups * format.group_size, vector_size), block_threads),
-       .block = block_threads,
-       .stream = stream},
-      arguments);
+  if (needs_relay(format)) {
+    arguments.relay = relay_for(job);
+    driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(job.workspace), 0,
+                                       workspace_words(job), stream),
+                   "clear the quantizer's workspace");
+    const std::int64_t blocks = format.groups * arguments.relay.pieces.value + arguments.relay.lag;
+    first->on(device).launch({.grid = blocks, .block = block_threads, .stream = stream}, arguments);
+  } else {
+    const Dim3 block = block_of_teams(job);
+    first->on(device).launch_early(
+        {.grid = pieces(format.groups, block.y), .block = block, .stream = stream}, arguments);
+  }
+  if (arguments.has_seams) {
+    const std::int64_t seams = arguments.reads_vectors
+                                   ? format.groups
+                                   : pieces(format.groups * format.group_size, vector_size);
+    kernels.encode_seams->on(device).launch_early(
+        {.grid = pieces(seams, block_threads), .block = block_threads, .stream = stream},
+        arguments);
+  }
 }
 
 void QuantizerLauncher::dequantize(const detail::DequantizeJob& job, int device,
@@ -139,18 +188,20 @@ void QuantizerLauncher::dequantize(const detail::DequantizeJob& job, int device,
   check_device(device);
   const DeviceScope scope(device);
   const detail::Quantization& format = job.format;
+  constexpr std::int64_t block_elements = quantizer::dequantize_block_elements;
   const quantizer::DequantizeArguments arguments{
-      {job.input, job.params, job.minimums, divisor(format.group_size),
-       divide(std::int64_t{block_threads} * vector_size, format.group_size), format.bits,
+      {job.input, job.params, job.minimums, divisor(format.group_size), format.bits,
        format.asymmetric},
       job.output,
-      format.groups * format.group_size};
+      format.groups * format.group_size,
+      static_cast<unsigned>(
+          pieces(std::int64_t{1} << 31, std::min(format.group_size, block_elements)))};
   dequantize_.at(static_cast<std::size_t>(job.dtype))
       ->on(device)
-      .launch({.grid = pieces(arguments.count, block_threads * thread_elements),
-               .block = block_threads,
-               .stream = stream},
-              arguments);
+      .launch_early({.grid = pieces(arguments.count, block_elements),
+                     .block = block_threads,
+                     .stream = stream},
+                    arguments);
 }
 
 }  // namespace opforge::internal

@@ -11,8 +11,7 @@ class QuantizerLauncher {
  public:
   explicit QuantizerLauncher(Session& session);
 
-  static std::int64_t workspace_words(const detail::Quantization& format,
-                                      std::int64_t input_group_size);
+  static std::int64_t workspace_words(const detail::QuantizeJob& job);
 
   void quantize(const detail::QuantizeJob& job, int device, Stream stream) const;
   void dequantize(const detail::DequantizeJob& job, int device, Stream stream) const;
@@ -20,8 +19,8 @@ class QuantizerLauncher {
  private:
   struct Kernels {
     std::shared_ptr<LazyKernel> quantize;
-    std::shared_ptr<LazyKernel> measure;
-    std::shared_ptr<LazyKernel> encode;
+    std::shared_ptr<LazyKernel> relay;
+    std::shared_ptr<LazyKernel> encode_seams;
   };
   [[nodiscard]] const Kernels& kernels_for(const detail::QuantizeJob& job) const;
 

@@ -115,7 +115,7 @@ __device__ inline SortableRange range_of_team(const Range& own) {
   if (blockDim.x <= warp) {
     return keys.over_lanes(blockDim.x);
   }
-  __shared__ SortableRange by_warp[most_team_threads / warp];
+  __shared__ SortableRange by_warp[warp];
   SortableRange* of_team = by_warp + threadIdx.y * blockDim.x / warp;
   const unsigned lane = threadIdx.x % warp;
   const SortableRange of_warp = keys.over_lanes(warp);

@@ -106,9 +106,10 @@ class QuantizerCheck {
 void check_quantizer(Session& session, int device) {
   const QuantizerLauncher launcher(session);
   for (const DTypeInfo& info : all_dtypes) {
-    // The first is done in one pass, and the second in two.
+    // Between them, they run every kernel.
     for (const detail::Quantization& format :
-         {detail::Quantization{5, 3000, 8, false}, detail::Quantization{14, 1001, 4, true}}) {
+         {detail::Quantization{5, 3000, 8, false}, detail::Quantization{14, 1001, 4, true},
+          detail::Quantization{1, 16386, 4, false}}) {
       QuantizerCheck(launcher, device, info.dtype, format).run();
     }
   }

@@ -228,37 +228,46 @@ class TransformerLayer:
         /,
     ) -> None: ...
 
-_Quantization = tuple[int, int, int, bool]
+_Feedback = tuple[Tensor, float] | None
 
-class Quantizer:
-    @staticmethod
-    def workspace_words(layout: _Quantization, input_group_size: int, /) -> int: ...
-    def quantize(
-        self,
-        device: int,
-        layout: _Quantization,
-        output: int,
-        params: int,
-        workspace: int,
-        source: int,
-        dtype: int,
-        seed: int,
-        addends: tuple[int, int, int],
-        swizzle: tuple[int, int, int],
-        error: tuple[int, int, float],
-        /,
-    ) -> None: ...
-    def dequantize(
-        self,
-        device: int,
-        layout: _Quantization,
-        output: int,
-        dtype: int,
-        codes: int,
-        params: int,
-        minimums: int,
-        /,
-    ) -> None: ...
+def fake_quantize(
+    values: Tensor, groups: int, bits: int, stochastic: bool, asymmetric: bool, /
+) -> None: ...
+def quantize(values: Tensor, groups: int, bits: int, quant_type: int, /) -> list[Tensor]: ...
+def swizzle_quant(
+    values: Tensor,
+    feedback: _Feedback,
+    groups: int,
+    bits: int,
+    quant_type: int,
+    stages: int,
+    nodes: int,
+    devices: int,
+    /,
+) -> list[Tensor]: ...
+def quantized_reduction(
+    codes: Tensor,
+    params: Tensor,
+    feedback: _Feedback,
+    in_groups: int,
+    out_groups: int,
+    bits: int,
+    quant_type: int,
+    devices: int,
+    /,
+) -> list[Tensor]: ...
+def dequantize(
+    codes: Tensor, params: Tensor, groups: int, bits: int, quant_type: int, dtype: int, /
+) -> Tensor: ...
+def dequantize_unsigned(
+    codes: Tensor,
+    scales: Tensor,
+    minimums: Tensor,
+    groups: int,
+    group_size: int,
+    bits: int,
+    /,
+) -> Tensor: ...
 
 _Bytes = tuple[int, int]
 

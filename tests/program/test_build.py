@@ -76,7 +76,7 @@ def test_the_quantizer_compiles(box, request, nvrtc, arch):
     if not FULL:
         narrow = re.sub(r"(?m)^\w*fp(16|32) = .*\n", "", (op / "op.toml").read_text())
         (op / "op.toml").write_text(re.sub(r'fp16 = "[^"]*", |, fp32 = "float"', "", narrow))
-    assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (21 if FULL else 9)
+    assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (24 if FULL else 10)
 
 
 def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):

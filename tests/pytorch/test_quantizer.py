@@ -13,7 +13,8 @@ DEQUANTIZE = {
     torch.bfloat16: op.dequantize_bf16,
     torch.float32: op.dequantize_fp32,
 }
-# Groups and their size: every kind of team, the largest group of one pass, and odd ones.
+# Groups and their size: every kind of team, the largest group of one, odd ones, and enough
+# large ones that some are encoded while others are measured.
 SHAPES = [
     (6, 1),
     (10, 3),
@@ -28,6 +29,7 @@ SHAPES = [
     (2, 16384),
     (2, 16392),
     (2, 40001),
+    (400, 16393),
     (1, 100_000),
 ]
 
@@ -138,7 +140,7 @@ def fake_levels(values, bits, asym):
 @pytest.mark.parametrize("asym", [False, True])
 @pytest.mark.parametrize("sr", [False, True])
 def test_fake_quantization_follows_float64(cuda, dtype, asym, sr):
-    for (groups, size), bits in zip([*SHAPES, (3, 7)], [8, 4, 2, 12, 1] * 3, strict=True):
+    for (groups, size), bits in zip([*SHAPES, (3, 7)], [8, 4, 2, 12, 1] * 3 + [3], strict=True):
         values = sample(groups, size, dtype, cuda)
         levels, step, origin = fake_levels(values.double(), bits, asym)
         error = 8 * UNIT * (values.double().abs().amax(1, keepdim=True) + step)
@@ -200,7 +202,7 @@ def assert_feeds_back(error, before, values, codes, params, bits):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("bits", "kind"), [(4, op.Symmetric), (8, op.Asymmetric)])
-@pytest.mark.parametrize("size", [5, 264, 16392])
+@pytest.mark.parametrize("size", [5, 12, 264, 16392, 16395])
 def test_swizzling_reorders_the_groups(cuda, dtype, bits, kind, size):
     for groups, sizes in ((24, (2, 2, 3)), (6, (1, 3, 2)), (2, (1, 1, 1))):
         values = sample(groups, size, dtype, cuda)
@@ -221,7 +223,16 @@ def test_swizzling_reorders_the_groups(cuda, dtype, bits, kind, size):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("parts", "in_groups", "out_groups", "count"),
-    [(1, 2, 1, 64), (8, 24, 3, 2400), (3, 6, 2, 2002), (5, 2, 6, 48), (2, 8, 1, 20_000)],
+    [
+        (1, 2, 1, 64),
+        (6, 12, 4, 208),
+        (23, 23, 1, 16384),
+        (2, 4, 2, 40_000),
+        (8, 24, 3, 2400),
+        (3, 6, 2, 2002),
+        (5, 2, 6, 48),
+        (2, 8, 1, 20_000),
+    ],
 )
 def test_a_reduction_quantizes_the_sum(cuda, bits, kind, parts, in_groups, out_groups, count):
     values = sample(in_groups, parts * count // in_groups, torch.float16, cuda)
@@ -286,6 +297,42 @@ def test_views_are_read_and_written_where_they_lie(cuda):
         assert torch.equal(changed, expected)
 
 
+def test_a_negated_view_is_read_as_its_values(cuda):
+    pairs = torch.randn(65, dtype=torch.complex64, device=cuda)
+    values = pairs.conj().imag.as_strided((128,), (1,), 0)
+    assert values.is_neg()
+    assert_packs(values.double().view(2, 64), *op.quantize(values, 2, 8, op.Symmetric), 8, 0)
+
+
+@pytest.mark.parametrize("size", [2048, 1001, 40_001])
+def test_each_call_sees_the_whole_result_of_the_one_before(cuda, size):
+    """Kernels start early, and the blocks of large groups wait for each other."""
+    values = sample(600, size, torch.float16, cuda)
+
+    def chain(between):
+        result = values
+        for bits, kind in [(8, op.Asymmetric), (8, op.Symmetric), (4, op.Asymmetric)] * 2:
+            packed = op.quantize(result.flatten(), 600, bits, kind)
+            between()
+            result = op.dequantize(*packed, 600, bits, kind)
+            between()
+        return ds_quantizer(result, 600, 3)
+
+    expected = chain(torch.cuda.synchronize)
+    results = []
+    for stream in [torch.cuda.Stream() for _ in range(4)]:
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            results.append(chain(lambda: None))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results.append(chain(lambda: None))
+    graph.replay()
+    graph.replay()
+    torch.cuda.synchronize()
+    assert all(torch.equal(result, expected) for result in results)
+
+
 def test_an_empty_tensor_gives_an_empty_one(cuda):
     empty = torch.empty(0, 8, device=cuda)
     codes, params = op.quantize(empty, 2, 4, op.Asymmetric)
@@ -334,6 +381,8 @@ def test_wrong_arguments_are_named_and_change_nothing(cuda):
         (op.quantize, (values, 5, 8, kind), "groups is 5, and must divide the 24 elements"),
         (op.quantize, (values, 0, 8, kind), "groups is 0"),
         (op.quantize, (values, 4.0, 8, kind), "groups must be an integer"),
+        (op.quantize, (values, 2**70, 8, kind), "groups is 1180.* at most"),
+        (op.quantize, (values, None, 8, kind), "groups must be an integer, not NoneType"),
         (op.quantize, (values, 4, 6, kind), "bits is 6, and must be 4 or 8"),
         (op.quantize, (values, 4, 8, "Symmetric"), "quant_type is 'Symmetric'"),
         (op.quantize, (values.view(8, 3), 4, 4, kind), r"input is \[8, 3\], and for 4 bits"),

@@ -63,8 +63,7 @@ class OPFORGE_API Quantizer {
  public:
   explicit Quantizer(const Builder& builder);
 
-  /// `input_group_size` is 0 unless the input is packed.
-  static std::int64_t workspace_words(const Quantization& format, std::int64_t input_group_size);
+  static std::int64_t workspace_words(const QuantizeJob& job);
 
   void quantize(const QuantizeJob& job, int device, Stream stream) const;
   void dequantize(const DequantizeJob& job, int device, Stream stream) const;

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from opforge.ops.quantizer import _calls
+from opforge import _native
 
 __all__ = ["ds_quantizer"]
 
@@ -19,4 +19,5 @@ def ds_quantizer(
     ``sr`` rounds stochastically, by torch's generator. ``asym`` counts the levels from each
     group's minimum.
     """
-    return _calls.fake(input, groups, bit_num, stochastic=bool(sr), asymmetric=bool(asym))
+    _native.fake_quantize(input, groups, bit_num, bool(sr), bool(asym))
+    return input
