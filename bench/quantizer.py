@@ -6,6 +6,7 @@ Run it as `./dev bench`. It needs a GPU. DeepSpeed compiles its own op, which ne
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,16 +33,16 @@ class Table:
         """Bandwidth counts each input and each result once."""
         results = call(quantizer_op)
         moved = read + sum(each.nbytes for each in results)
-        steps: list[Callable[[], object]] = [
-            lambda: self.copy.copy_(self.source),
-            lambda: call(quantizer_op),
-        ]
+        # Each contender follows a copy, so both find the GPU's and the host's caches alike.
+        copy = partial(self.copy.copy_, self.source)
+        steps: list[Callable[[], object]] = [copy, partial(call, quantizer_op)]
         differing = ""
         if size <= THEIR_LARGEST_GROUP and size % 8 == 0:
-            steps.append(lambda: call(self.theirs))
+            steps += [copy, partial(call, self.theirs)]
             unequal = results[0].flatten() != call(self.theirs)[0].flatten()
             differing = f"{100 * float(unequal.sum()) / len(unequal):.2g}%"
-        copy_ms, ms, *peer = gpu_times(steps, None)
+        times = gpu_times(steps, None)
+        copy_ms, (ms, *peer) = times[0], times[1::2]
         share = moved / ms / (2 * self.source.nbytes / copy_ms)
         beside = [f"{peer[0]:.4f} ms", f"{peer[0] / ms:.3f}"] if peer else ["", ""]
         self.rows.append([work, f"{size:,}", f"{ms:.4f} ms", f"{share:.0%}", *beside, differing])
@@ -102,7 +103,7 @@ def main() -> None:
     from deepspeed.ops.op_builder import QuantizerBuilder
 
     table = Table(QuantizerBuilder().load(verbose=False))
-    for size in (128, 2048, 8000, 16384, 1001, 1 << 16, 1 << 20, COUNT):
+    for size in (64, 128, 512, 2048, 8000, 16384, 1001, 1 << 16, 1 << 20, 1 << 22, COUNT):
         table.add_round_trip(size, 8, "Symmetric")
         table.add_round_trip(size, 4, "Asymmetric")
     table.add_round_trip(2048, 8, "Symmetric", count=1 << 20)

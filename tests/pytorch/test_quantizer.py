@@ -1,5 +1,9 @@
 """The quantizer, element by element against float64."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from numerics import DTYPES
@@ -402,6 +406,15 @@ def test_wrong_arguments_are_named_and_change_nothing(cuda):
         with pytest.raises((TypeError, ValueError), match=message):
             call(*arguments)
     assert torch.equal(values, before)
+
+
+def test_the_adapter_for_older_pytorch_serves_too(cuda):
+    chosen = "laid_out or views or empty or wrong_arguments"
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen],
+        env=os.environ | {"OPFORGE_TEST_OLD_TORCH": "1"},
+        check=True,
+    )
 
 
 def test_a_tensor_on_the_cpu_is_refused():
