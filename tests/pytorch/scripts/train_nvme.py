@@ -31,7 +31,7 @@ def main(output):
         "aio": {"block_size": 1 << 17, "queue_depth": 8, "intra_op_parallelism": 2},
     }
     # On the CPU, DeepSpeed 0.19 swaps parameters as bf16 whatever they are.
-    if deepspeed.get_accelerator().is_fp16_supported():
+    if deepspeed.get_accelerator().device_name() != "cpu":
         buffers = {"buffer_count": 16, "buffer_size": 1 << 20, "max_in_cpu": 0}
         config["zero_optimization"]["offload_param"] = offload | buffers
     model = make_model(WIDTH)
