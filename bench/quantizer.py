@@ -103,7 +103,22 @@ def main() -> None:
     from deepspeed.ops.op_builder import QuantizerBuilder
 
     table = Table(QuantizerBuilder().load(verbose=False))
-    for size in (64, 128, 512, 2048, 8000, 16384, 1001, 1 << 16, 1 << 20, 1 << 22, COUNT):
+    for size in (
+        8,
+        32,
+        64,
+        128,
+        512,
+        2048,
+        3000,
+        8000,
+        16384,
+        1001,
+        1 << 16,
+        1 << 20,
+        1 << 22,
+        COUNT,
+    ):
         table.add_round_trip(size, 8, "Symmetric")
         table.add_round_trip(size, 4, "Asymmetric")
     table.add_round_trip(2048, 8, "Symmetric", count=1 << 20)

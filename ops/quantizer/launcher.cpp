@@ -33,12 +33,12 @@ quantizer::Holding holding_for(const detail::QuantizeJob& job) {
 /// The block whose rows are teams that hold a group each.
 Dim3 block_of_teams(const detail::QuantizeJob& job) {
   const std::int64_t vectors = pieces(job.output_format.group_size, vector_size);
-  // Up to four threads side by side, so that what they store together fills a 32-byte sector. With
-  // 8 bits there is time to spare for eight, whose loads fill a line, if each still has two
-  // vectors.
-  const std::int64_t side_by_side = job.output_format.bits == 8 && vectors >= 16 ? 8 : 4;
-  const std::int64_t least =
-      std::max(pieces(vectors, holding_for(job).alone), std::min(vectors, side_by_side));
+  // Four threads side by side fill a 32-byte sector with their stores, and eight a line with their
+  // loads. But each thread works out the step, so it must have two vectors to show for that.
+  const std::int64_t side_by_side =
+      std::min<std::int64_t>(job.output_format.bits == 8 ? 8 : 4,
+                             static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(vectors / 2)));
+  const std::int64_t least = std::max(pieces(vectors, holding_for(job).alone), side_by_side);
   const auto team = least > warp_threads
                         ? pieces(least, warp_threads) * warp_threads
                         : static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(least));

@@ -25,6 +25,7 @@ SHAPES = [
     (2, 7),
     (700, 8),
     (33, 24),
+    (70, 40),
     (130, 136),
     (6, 1001),
     (5, 1024),
@@ -144,7 +145,7 @@ def fake_levels(values, bits, asym):
 @pytest.mark.parametrize("asym", [False, True])
 @pytest.mark.parametrize("sr", [False, True])
 def test_fake_quantization_follows_float64(cuda, dtype, asym, sr):
-    for (groups, size), bits in zip([*SHAPES, (3, 7)], [8, 4, 2, 12, 1] * 3 + [3], strict=True):
+    for (groups, size), bits in zip([*SHAPES, (3, 7)], [8, 4, 2, 12, 1] * 3 + [3, 8], strict=True):
         values = sample(groups, size, dtype, cuda)
         levels, step, origin = fake_levels(values.double(), bits, asym)
         error = 8 * UNIT * (values.double().abs().amax(1, keepdim=True) + step)
