@@ -65,6 +65,16 @@ class Table:
             lambda op: [op.dequantize(*packed, groups, bits, getattr(op, kind))],
         )
 
+    def add_fp32(self, size: int, bits: int) -> None:
+        groups = COUNT // size
+        packed = quantizer_op.quantize(self.source, groups, bits, quantizer_op.Symmetric)
+        self.add(
+            f"Dequantize to fp32, {bits} bits",
+            size,
+            sum(each.nbytes for each in packed),
+            lambda op: [op.dequantize_fp32(*packed, groups, bits, op.Symmetric)],
+        )
+
     def add_swizzle(self, size: int) -> None:
         values, groups = self.source, COUNT // size
         self.add(
@@ -122,6 +132,8 @@ def main() -> None:
         table.add_round_trip(size, 8, "Symmetric")
         table.add_round_trip(size, 4, "Asymmetric")
     table.add_round_trip(2048, 8, "Symmetric", count=1 << 20)
+    table.add_fp32(2048, 8)
+    table.add_fp32(2048, 4)
     table.add_fake(2048)
     table.add_swizzle(4096)
     for bits, parts in ((4, 8), (8, 8), (4, 2)):

@@ -31,41 +31,48 @@ class GroupFinder {
   long long first_;
 };
 
-/// `Packed` holds a vector of codes.
+/// `Packed` holds a vector of codes. A thread stores 16 bytes at a time, so that a warp's stores
+/// fill their sectors. In fp32 that is half a vector, and its neighbour takes the other half.
 template <typename T, typename Packed>
 __device__ void dequantize_vectors(const DequantizeArguments& arguments, long long start,
                                    unsigned vectors) {
+  constexpr int sharers = sizeof(Vector<T>) / sizeof(uint4);
+  constexpr int turns = dequantize_vectors_each * sharers;
+  const auto for_each = [&](const auto& visit) {
+#pragma unroll
+    for (int turn = 0; turn < turns; ++turn) {
+      if (const unsigned index = turn * (block_threads / sharers) + threadIdx.x / sharers;
+          index < vectors) {
+        visit(turn, index);
+      }
+    }
+  };
   const Codes& codes = arguments.codes;
-  const long long first = start / vector_size + threadIdx.x;
-  Packed packed[dequantize_vectors_each];
-#pragma unroll
-  for (int turn = 0; turn < dequantize_vectors_each; ++turn) {
-    if (turn * block_threads + threadIdx.x < vectors) {
-      packed[turn] = static_cast<const Packed*>(codes.bytes)[first + turn * block_threads];
-    }
-  }
+  const Packed* input = static_cast<const Packed*>(codes.bytes) + start / vector_size;
+  uint4* output =
+      static_cast<uint4*>(arguments.output) + start / vector_size * sharers + threadIdx.x;
+
+  Packed packed[turns];
+  for_each([&](int turn, unsigned index) { packed[turn] = input[index]; });
   const GroupFinder finder(arguments, start);
-  Grid grids[dequantize_vectors_each];
-#pragma unroll
-  for (int turn = 0; turn < dequantize_vectors_each; ++turn) {
-    if (const unsigned index = turn * block_threads + threadIdx.x; index < vectors) {
-      grids[turn] = grid_of(codes, finder.group_of(index * vector_size));
-    }
-  }
-#pragma unroll
-  for (int turn = 0; turn < dequantize_vectors_each; ++turn) {
-    if (const unsigned index = turn * block_threads + threadIdx.x; index < vectors) {
-      const unsigned element = index * vector_size;
-      const Floats levels = levels_of(packed[turn], bias_of(codes));
-      const Floats values =
-          finder.distance_to(element) == finder.distance_to(element + vector_size - 1)
-              ? each([&](int at) { return grids[turn].at(levels[at]); })
-              : each([&](int at) {
-                  return grid_of(codes, finder.group_of(element + at)).at(levels[at]);
-                });
-      Vector<T>::rounded(values).store(arguments.output, first + turn * block_threads);
-    }
-  }
+  Grid grids[turns];
+  for_each([&](int turn, unsigned index) {
+    grids[turn] = grid_of(codes, finder.group_of(index * vector_size));
+  });
+  for_each([&](int turn, unsigned index) {
+    const unsigned element = index * vector_size;
+    const Floats levels = levels_of(packed[turn], bias_of(codes));
+    const Vector<T> values = Vector<T>::rounded(
+        finder.distance_to(element) == finder.distance_to(element + vector_size - 1)
+            ? each([&](int at) { return grids[turn].at(levels[at]); })
+            : each([&](int at) {
+                return grid_of(codes, finder.group_of(element + at)).at(levels[at]);
+              }));
+    const auto word = [&](int nth) {
+      return threadIdx.x % sharers == 0 ? values.words[nth] : values.words[4 * (sharers - 1) + nth];
+    };
+    output[turn * block_threads] = {word(0), word(1), word(2), word(3)};
+  });
 }
 
 template <typename T>

@@ -14,16 +14,15 @@ __device__ inline void count_up(unsigned* count) {
 #endif
 }
 
-__device__ inline void wait_for_count(const volatile unsigned* count, unsigned wanted) {
+__device__ inline unsigned read_count(const volatile unsigned* count) {
+  unsigned seen;
 #if OPFORGE_SM >= 70
-  for (unsigned seen = 0; seen != wanted;) {
-    asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(count) : "memory");
-  }
+  asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(count) : "memory");
 #else
-  while (*count != wanted) {
-  }
+  seen = *count;
   __threadfence();
 #endif
+  return seen;
 }
 
 /// Pieces after a group's first start at a whole vector.
@@ -63,7 +62,8 @@ __device__ void encode_piece(const QuantizeArguments& arguments, long long index
   const RelayShare<Job> share({arguments, group}, run, Reuse::none);
   __shared__ Coder coder;
   if (threadIdx.x == block_threads - 1) {
-    wait_for_count(relay.measured + group, relay.pieces.value);
+    while (read_count(relay.measured + group) != static_cast<unsigned>(relay.pieces.value)) {
+    }
     const volatile unsigned* range = arguments.ranges + 2 * group;
     coder = Job::coder_for(arguments, SortableRange{range[0], range[1]}.decoded());
     if (piece == 0) {
