@@ -20,6 +20,7 @@ COUNT = 1 << 28
 THEIR_LARGEST_GROUP = 16384
 # Given either op's module, it returns the results.
 Call = Callable[[Any], list[Tensor]]
+PackedCall = Callable[[Any, list[Tensor]], list[Tensor]]
 
 
 class Table:
@@ -48,6 +49,7 @@ class Table:
         self.rows.append([work, f"{size:,}", f"{ms:.4f} ms", f"{share:.0%}", *beside, differing])
 
     def add_round_trip(self, size: int, bits: int, kind: str, count: int = COUNT) -> None:
+        # 4 bits need an even number of elements, whatever the size.
         groups = count // size // 2 * 2 or 1
         values = self.source[: groups * size]
         name = f"{bits} bits, {kind.lower()}" + ("" if count == COUNT else f", {count:,} elements")
@@ -65,14 +67,18 @@ class Table:
             lambda op: [op.dequantize(*packed, groups, bits, getattr(op, kind))],
         )
 
+    def add_packed(self, work: str, size: int, bits: int, call: PackedCall) -> None:
+        """For work that starts from symmetric codes."""
+        packed = quantizer_op.quantize(self.source, COUNT // size, bits, quantizer_op.Symmetric)
+        read = sum(each.nbytes for each in packed)
+        self.add(f"{work}, {bits} bits", size, read, lambda op: call(op, packed))
+
     def add_fp32(self, size: int, bits: int) -> None:
-        groups = COUNT // size
-        packed = quantizer_op.quantize(self.source, groups, bits, quantizer_op.Symmetric)
-        self.add(
-            f"Dequantize to fp32, {bits} bits",
+        self.add_packed(
+            "Dequantize to fp32",
             size,
-            sum(each.nbytes for each in packed),
-            lambda op: [op.dequantize_fp32(*packed, groups, bits, op.Symmetric)],
+            bits,
+            lambda op, packed: [op.dequantize_fp32(*packed, COUNT // size, bits, op.Symmetric)],
         )
 
     def add_swizzle(self, size: int) -> None:
@@ -86,12 +92,11 @@ class Table:
 
     def add_reduction(self, size: int, bits: int, parts: int) -> None:
         groups = COUNT // size
-        packed = quantizer_op.quantize(self.source, groups, bits, quantizer_op.Symmetric)
-        self.add(
-            f"Reduce {parts} parts, {bits} bits",
+        self.add_packed(
+            f"Reduce {parts} parts",
             size,
-            sum(each.nbytes for each in packed),
-            lambda op: op.quantized_reduction(
+            bits,
+            lambda op, packed: op.quantized_reduction(
                 *packed, groups, groups // parts, bits, op.Symmetric, parts
             ),
         )

@@ -168,8 +168,9 @@ class AdamBatch : public BatchOf<AdamTensor> {
     require_dtype_of(exp_avg_sq, exp_avg);
     std::optional<Tensor> master;
     if (row.master.is_valid() && !row.master.is_none()) {
-      require_fp32(master.emplace(param.companion(row.master, "master_param")));
-      require_fp32(exp_avg);
+      master = param.companion(row.master, "master_param");
+      master->require_element(Tensor::Element::fp32);
+      exp_avg.require_element(Tensor::Element::fp32);
     }
     staging().align({{&param, true},
                      {&grad, false},

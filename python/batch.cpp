@@ -65,15 +65,9 @@ void require_dtype_of(const Tensor& tensor, const Tensor& other, bool or_fp32) {
   }
 }
 
-void require_fp32(const Tensor& tensor) {
-  if (tensor.element != Tensor::Element::fp32) {
-    tensor.require_dtype(false, "torch.float32");
-  }
-}
-
 std::span<float> workspace_of(nb::handle object, int device) {
   const Tensor tensor = Tensor::of(object, {"the workspace"});
-  require_fp32(tensor);
+  tensor.require_element(Tensor::Element::fp32);
   if (!tensor.contiguous || tensor.device != device || device == on_host) {
     throw nb::value_error("the workspace must be contiguous, and on the tensors' GPU");
   }

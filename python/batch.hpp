@@ -108,7 +108,6 @@ class Columns {
 
 /// Raises TypeError unless `tensor` has the dtype of `other` or, with `or_fp32`, is fp32.
 void require_dtype_of(const Tensor& tensor, const Tensor& other, bool or_fp32 = false);
-void require_fp32(const Tensor& tensor);
 
 /// A contiguous fp32 tensor on `device`, as scratch memory.
 std::span<float> workspace_of(nb::handle object, int device);

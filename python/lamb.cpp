@@ -23,8 +23,8 @@ class LambBatch : public BatchOf<LambTensor> {
       if (dtype != DType::fp32) {
         require_dtype_of(grad, param);
       }
-      require_fp32(exp_avg);
-      require_fp32(exp_avg_sq);
+      exp_avg.require_element(Tensor::Element::fp32);
+      exp_avg_sq.require_element(Tensor::Element::fp32);
       if (copy) {
         require_dtype_of(*copy, grad);
       }
