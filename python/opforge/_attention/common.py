@@ -42,8 +42,12 @@ def check_tensors(tensors: dict[str, Tensor], error: type[Exception] = TypeError
         if tensor.dtype != first.dtype:
             raise error(f"{name} is {tensor.dtype}, and {lead} is {first.dtype}")
         check_device(name, tensor, lead, first)
-    if not first.is_cuda:
-        raise ValueError(f"{lead} is on {first.device}, and must be on a CUDA device")
+    check_is_cuda(lead, first)
+
+
+def check_is_cuda(name: str, tensor: Tensor) -> None:
+    if not tensor.is_cuda:
+        raise ValueError(f"{name} is on {tensor.device}, and must be on a CUDA device")
 
 
 def check_device(name: str, tensor: Tensor, lead: str, first: Tensor) -> None:
@@ -52,8 +56,9 @@ def check_device(name: str, tensor: Tensor, lead: str, first: Tensor) -> None:
 
 
 def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
-    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    if tensor.dim() > len(shape) or any(size != 1 and size != whole for size, whole in pairs):
+    # In PyTorch 2.4, torch.compile takes any `strict` given to zip as true.
+    sizes, axes = tensor.shape, range(-tensor.dim(), 0)
+    if len(sizes) > len(shape) or any(sizes[at] != 1 and sizes[at] != shape[at] for at in axes):
         raise ValueError(f"{name} is {list(tensor.shape)}, and must broadcast to {list(shape)}")
 
 

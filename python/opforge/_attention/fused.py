@@ -17,7 +17,7 @@ def _readable(tensor: Tensor) -> Tensor:
     batch, head, token, last = tensor.stride()
     unit = 16 // tensor.element_size()
     fits = last == 1 and batch and head and token and not (batch | head | token) % unit
-    if fits and not tensor.data_ptr() % 16:
+    if fits and not tensor.data_ptr() % 16 and not tensor.is_neg():
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 
@@ -186,7 +186,7 @@ def _key_bias(mask: Tensor, q: Tensor, keys: int) -> Tensor:
     if mask.dtype != torch.bool and not mask.is_floating_point():
         raise TypeError(f"key_padding_mask is {mask.dtype}, and must be bool or floating")
     bias = common.additive(~mask, torch.float32) if mask.dtype == torch.bool else mask.float()
-    return bias.expand(q.shape[0], keys)
+    return bias.resolve_neg().expand(q.shape[0], keys)
 
 
 def _term(name: str, term: Tensor | None, q: Tensor, keys: int) -> Tensor | None:
@@ -198,7 +198,7 @@ def _term(name: str, term: Tensor | None, q: Tensor, keys: int) -> Tensor | None
         return common.additive(term, q.dtype)
     if not term.is_floating_point():
         raise TypeError(f"{name} is {term.dtype}, and must be floating")
-    return term.to(q.dtype)
+    return term.to(q.dtype).resolve_neg()
 
 
 def draw_seed(like: Tensor) -> Tensor:

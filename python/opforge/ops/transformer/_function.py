@@ -58,7 +58,7 @@ def _options(
 
 def _readable(tensor: Tensor) -> Tensor:
     """A view of a flat buffer may start anywhere."""
-    if tensor.is_contiguous() and not tensor.data_ptr() % 16:
+    if tensor.is_contiguous() and not tensor.data_ptr() % 16 and not tensor.is_neg():
         return tensor
     return tensor.clone(memory_format=torch.contiguous_format)
 
@@ -138,6 +138,9 @@ def _backward(
         [result.data_ptr() for result in results],
         is_last,
     )
+    if is_last:
+        # The kernels have used it as scratch.
+        torch.autograd.graph.increment_version(saved)
     return results
 
 
@@ -155,13 +158,27 @@ def _compiled_gradients(ctx: Any, gradient: Tensor, _saved: Any) -> tuple[Any, .
     return _gradients(_backward_op, False, ctx, gradient), *[None] * 5
 
 
-_forward_op = torch.library.custom_op("opforge::transformer_layer", _forward, mutates_args=())
+# PyTorch before 2.7 cannot infer a schema from annotations such as list[Tensor].
+_ARGUMENTS = "Tensor[] tensors, Tensor? key_bias, Tensor? mask, Tensor? seed, SymInt[] switches, float[] rates"
+_forward_op = torch.library.custom_op(
+    "opforge::transformer_layer",
+    _forward,
+    mutates_args=(),
+    schema=f"({_ARGUMENTS}) -> (Tensor, Tensor)",
+)
 _backward_op = torch.library.custom_op(
-    "opforge::transformer_layer_backward", _backward, mutates_args=()
+    "opforge::transformer_layer_backward",
+    _backward,
+    mutates_args=(),
+    schema=f"(bool is_last, Tensor gradient, Tensor saved, {_ARGUMENTS}) -> Tensor[]",
 )
 _forward_op.register_fake(_forward_results)
 _backward_op.register_fake(_backward_results)
 _forward_op.register_autograd(_compiled_gradients, setup_context=_remember)
+
+
+# Whether this backward pass has `retain_graph`. PyTorch 2.4 does not tell, so there it may have.
+_keeps_graph = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 class _Eager(torch.autograd.Function):
@@ -178,8 +195,7 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        is_last = not torch._C._autograd._get_current_graph_task_keep_graph()
-        return None, None, *_gradients(_backward, is_last, ctx, gradient)
+        return None, None, *_gradients(_backward, not _keeps_graph(), ctx, gradient)
 
 
 def run_layer(tensors: list[Tensor], layout: Layout | None, *rest: Any) -> Tensor:

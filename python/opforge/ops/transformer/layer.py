@@ -202,6 +202,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
         by_key = mask.shape[1] == 1 and (mask.shape[2] == 1 or mask.stride(2) == 0)
         mask, dtype = (mask[:, 0, 0], torch.float32) if by_key else (mask, x.dtype)
         term = common.additive(mask, dtype) if mask.dtype == torch.bool else mask.detach().to(dtype)
+        term = term.resolve_neg()
         return (term.expand(batch, length), None) if by_key else (None, term)
 
     def forward(

@@ -1,0 +1,140 @@
+"""What differs from one PyTorch to the next. These are quick, and need no GPU.
+
+tools/versions runs them with the oldest PyTorch too.
+"""
+
+import importlib
+import pkgutil
+import types
+
+import opforge
+import pytest
+import torch
+from opforge._attention import common
+from opforge.ops import sparse_attention, transformer
+from opforge.ops.adagrad import DeepSpeedCPUAdagrad
+from opforge.ops.adam import DeepSpeedCPUAdam
+from opforge.ops.transformer import _function
+
+
+def test_every_module_can_be_imported():
+    names = {module.name for module in pkgutil.walk_packages(opforge.__path__, "opforge.")}
+    assert "opforge.ops.transformer._function" in names
+    # That one needs transformers.
+    for name in sorted(names - {"opforge.ops.transformer._bert_swap"}):
+        importlib.import_module(name)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [(DeepSpeedCPUAdam, torch.optim.AdamW), (DeepSpeedCPUAdagrad, torch.optim.Adagrad)],
+)
+def test_a_model_trains_as_with_pytorchs_optimizer(ours, theirs):
+    weights = []
+    for kind in (ours, theirs):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(20, 3)
+        optimizer = kind(model.parameters(), lr=0.1, weight_decay=0)
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2)
+        for x in torch.randn(4, 5, 20):
+            model(x).square().sum().backward()
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+            optimizer.load_state_dict(optimizer.state_dict())
+        weights.append(list(model.parameters()))
+    torch.testing.assert_close(*weights)
+
+
+def attention_on(device):
+    layout = opforge.Layout(torch.ones(2, 2), 16)
+    options = {"causal": True, "dropout": 0.1}
+    return lambda x, mask: opforge.attention(
+        x, x, x, layout, key_padding_mask=mask[:2], mask=mask, bias=mask, **options
+    )
+
+
+def self_attention_on(device):
+    module = sparse_attention.SparseSelfAttention(sparse_attention.FixedSparsityConfig(2))
+    return lambda x, mask: module(x, x, x, rpe=mask, key_padding_mask=mask[:2])
+
+
+def three_steps_on(device):
+    blocks = torch.ones(2, 2, 2)
+    scores = sparse_attention.MatMul(blocks, 16, "sdd", trans_b=True)
+    weigh = sparse_attention.Softmax(blocks, 16)
+    mix = sparse_attention.MatMul(blocks, 16, "dsd")
+    return lambda x, mask: mix(weigh(scores(x, x), 0.5, mask, mask[:2], mask), x)
+
+
+def layer_on(device):
+    config = transformer.DeepSpeedTransformerConfig(
+        hidden_size=16, heads=2, initializer_range=0.02, hidden_dropout_ratio=0.1
+    )
+    module = transformer.DeepSpeedTransformerLayer(config).to(device)
+
+    def twice(x, mask):
+        by_key = module(x.flatten(0, 1), mask[:4, None, None])
+        return module(by_key, mask[None, None]).view(x.shape)
+
+    return twice
+
+
+OPS = [attention_on, self_attention_on, three_steps_on, layer_on]
+
+
+@pytest.fixture
+def any_device(monkeypatch):
+    monkeypatch.setattr(common, "check_is_cuda", lambda name, tensor: None)
+
+
+@pytest.mark.usefixtures("any_device")
+@pytest.mark.parametrize("make", OPS)
+def test_the_gpu_ops_compile_whole_with_their_gradients(make):
+    """Tensors of the meta device have only shapes, so all runs here but the kernels."""
+    x = torch.empty(2, 2, 32, 16, device="meta", requires_grad=True)
+    compiled = torch.compile(make("meta"), fullgraph=True, backend="aot_eager")
+    out = compiled(x, torch.empty(32, 32, device="meta"))
+    out.sum().backward()
+    assert out.shape == x.grad.shape == x.shape
+
+
+@pytest.fixture
+def launches(monkeypatch, any_device):
+    """Takes the place of the native calls, so that the rest runs on the CPU. Lists their numbers."""
+    seen = set()
+
+    def note(*arguments):
+        for argument in arguments:
+            if isinstance(argument, list | tuple):
+                note(*argument)
+            elif isinstance(argument, int):
+                seen.add(argument)
+
+    op = types.SimpleNamespace(forward=note, backward=note, multiply=note, softmax=note)
+    monkeypatch.setattr(common, "native_op", lambda: op)
+    monkeypatch.setattr(_function, "_native_op", lambda: op)
+    for name in ("AttentionCall", "LayerOptions"):
+        monkeypatch.setattr(opforge._native, name, note)
+    return seen
+
+
+@pytest.mark.parametrize("make", OPS)
+@pytest.mark.parametrize("is_neg", [False, True])
+def test_no_kernel_is_given_memory_that_the_negative_bit_covers(launches, make, is_neg):
+    memory = [torch.ones(2, 2, 32, 16), torch.ones(32, 32), torch.ones(2, 2, 32, 16)]
+    x, mask, gradient = (torch._neg_view(each) if is_neg else each for each in memory)
+    make("cpu")(x.requires_grad_(), mask).backward(gradient)
+    assert [each.data_ptr() in launches for each in memory] == [not is_neg] * 3
+
+
+@pytest.mark.usefixtures("launches")
+@pytest.mark.parametrize("retain_graph", [False, True])
+def test_autograd_is_told_when_the_layer_overwrites_what_it_saved(retain_graph):
+    config = transformer.DeepSpeedTransformerConfig(hidden_size=16, heads=2, initializer_range=1)
+    out = transformer.DeepSpeedTransformerLayer(config)(torch.ones(1, 4, 16))
+    saved = out.grad_fn.saved_tensors[0]
+    before = saved._version
+    out.sum().backward(retain_graph=retain_graph)
+    is_overwritten = not retain_graph and torch.__version__ >= "2.5"
+    assert (saved._version > before) == is_overwritten
