@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import random
+import re
 import subprocess
 import sys
 import types
@@ -238,12 +239,18 @@ def random_arguments(name, draw):
     }[name]
 
 
+@pytest.fixture
+def theirs():
+    module = pytest.importorskip("deepspeed.ops.sparse_attention.sparsity_config")
+    if module.__name__.startswith("opforge."):
+        pytest.skip("this DeepSpeed has no sparse attention of its own")
+    return module
+
+
 @pytest.mark.parametrize(
     "name", ["Dense", "Fixed", "Variable", "BigBird", "BSLongformer", "LocalSlidingWindow"]
 )
-def test_layouts_are_deepspeeds_under_the_same_seed(name):
-    from deepspeed.ops.sparse_attention import sparsity_config as theirs
-
+def test_layouts_are_deepspeeds_under_the_same_seed(name, theirs):
     compared = 0
     for seed in range(150):
         draw = random.Random(seed)
@@ -266,6 +273,8 @@ def test_layouts_are_deepspeeds_under_the_same_seed(name):
     assert compared > 40
 
 
+@pytest.mark.usefixtures("theirs")
+@pytest.mark.filterwarnings("ignore:.* ignores it")
 def test_a_json_section_means_what_it_does_to_deepspeed():
     from deepspeed.runtime.config import get_sparse_attention
 
@@ -281,6 +290,76 @@ def test_a_json_section_means_what_it_does_to_deepspeed():
 
 
 @pytest.mark.parametrize(
+    ("mode", "key", "least"),
+    [
+        ("dense", "block", 1),
+        ("fixed", "num_local_blocks", 1),
+        ("fixed", "num_global_blocks", 1),
+        ("fixed", "num_different_global_patterns", 1),
+        ("variable", "num_random_blocks", 0),
+        ("bigbird", "num_random_blocks", 0),
+        ("bigbird", "num_global_blocks", 0),
+        ("bigbird", "num_sliding_window_blocks", 0),
+        ("bslongformer", "num_sliding_window_blocks", 0),
+    ],
+)
+def test_a_wrong_count_is_refused_by_name(mode, key, least):
+    assert ours.config_from_json({"mode": mode, key: least}, 2).make_layout(64).any()
+    for value in (least - 1, -4, 2.5, "4", None, True, [1]):
+        with pytest.raises(ValueError, match=re.escape(f"{key} is {value!r}")):
+            ours.config_from_json({"mode": mode, key: value}, 2)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("local_window_blocks", 4),
+        ("local_window_blocks", []),
+        ("local_window_blocks", [2, -1]),
+        ("global_block_indices", "0"),
+        ("global_block_indices", [0.5]),
+        ("global_block_end_indices", ["1"]),
+    ],
+)
+def test_a_wrong_list_is_refused_by_name(key, value):
+    with pytest.raises(ValueError, match=key):
+        ours.config_from_json({"mode": "variable", key: value}, 2)
+
+
+def test_the_classes_check_their_counts_too():
+    with pytest.raises(ValueError, match="num_heads is 0"):
+        ours.DenseSparsityConfig(0)
+    with pytest.raises(ValueError, match="num_sliding_window_blocks is -3"):
+        ours.LocalSlidingWindowSparsityConfig(2, num_sliding_window_blocks=-3)
+    with pytest.raises(ValueError, match="the length is -16"):
+        ours.DenseSparsityConfig(1).make_layout(-16)
+
+
+@pytest.mark.parametrize("key", ["different_layout_per_head", "horizontal_global_attention"])
+def test_a_string_for_a_switch_is_true_with_a_warning(key):
+    with pytest.warns(UserWarning, match=f"{key} is the string 'false', which counts as true"):
+        assert getattr(ours.config_from_json({key: "false"}, 2), key) is True
+
+
+@pytest.mark.parametrize("mode", ["dense", "bigbird", "bslongformer"])
+def test_a_dropped_setting_gives_a_warning(mode):
+    with pytest.warns(
+        UserWarning, match=f"attention is 'unidirectional', and mode '{mode}' ignores"
+    ):
+        config = ours.config_from_json({"mode": mode, "attention": "unidirectional"}, 2)
+    assert config.make_layout(64).triu(1).any()
+    with pytest.warns(UserWarning, match="num_local_blocks is 8"):
+        ours.config_from_json({"mode": mode, "num_local_blocks": 8}, 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_defaults_of_other_modes_give_no_warning():
+    section = {"num_random_blocks": 0, "local_window_blocks": [4], "global_block_end_indices": None}
+    config = ours.config_from_json(section | {"attention": "unidirectional"}, 2)
+    assert not config.make_layout(128).triu(1).any()
+
+
+@pytest.mark.parametrize(
     "order",
     ["opforge.deepspeed.patch(); import deepspeed", "import deepspeed; opforge.deepspeed.patch()"],
 )
@@ -290,7 +369,11 @@ from deepspeed.ops.sparse_attention import BertSparseSelfAttention, SparseSelfAt
 from deepspeed.ops.sparse_attention import FixedSparsityConfig
 from deepspeed.ops.sparse_attention.matmul import MatMul
 from deepspeed.ops.sparse_attention.softmax import Softmax
+from deepspeed.ops.sparse_attention.sparsity_config import BigBirdSparsityConfig
+from deepspeed.ops.op_builder import SparseAttnBuilder
 SparseSelfAttention(FixedSparsityConfig(2))
+deepspeed.ops.sparse_attention.SparseSelfAttention(BigBirdSparsityConfig(2))
+assert "sparse_attn" in deepspeed.ops.__compatible_ops__
 classes = (BertSparseSelfAttention, SparseSelfAttention, MatMul, Softmax)
 print({{each.__module__.split(".")[0] for each in classes}})"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith(

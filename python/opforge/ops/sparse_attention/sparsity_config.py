@@ -2,11 +2,14 @@
 
 import inspect
 import random
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from opforge.ops.sparse_attention._settings import count, counts, direction, global_blocks, switch
 
 __all__ = [
     "BSLongformerSparsityConfig",
@@ -26,14 +29,16 @@ class SparsityConfig:
     def __init__(
         self, num_heads: int, block: int = 16, different_layout_per_head: bool = False
     ) -> None:
-        self.num_heads = num_heads
-        self.block = block
-        self.different_layout_per_head = different_layout_per_head
-        self.num_layout_heads = num_heads if different_layout_per_head else 1
+        self.num_heads = count("num_heads", num_heads, 1)
+        self.block = count("block", block, 1)
+        self.different_layout_per_head = switch(
+            "different_layout_per_head", different_layout_per_head
+        )
+        self.num_layout_heads = self.num_heads if different_layout_per_head else 1
 
     def setup_layout(self, seq_len: int) -> Tensor:
         """Return [heads, blocks, blocks] of zeros."""
-        if seq_len % self.block:
+        if count("the length", seq_len, 0) % self.block:
             raise ValueError(f"the length, {seq_len}, is no multiple of the block, {self.block}")
         side = seq_len // self.block
         return torch.zeros(self.num_heads, side, side, dtype=torch.int64, device="cpu")
@@ -55,30 +60,16 @@ class SparsityConfig:
         raise NotImplementedError(f"{type(self).__name__} has no make_layout")
 
 
-def _checked_attention(attention: str, horizontal: bool = False) -> str:
-    if attention not in ("bidirectional", "unidirectional"):
-        raise NotImplementedError(
-            f"attention is {attention!r}, and must be 'bidirectional' or 'unidirectional'"
-        )
-    if horizontal and attention == "unidirectional":
-        raise ValueError("horizontal_global_attention needs bidirectional attention")
-    return attention
-
-
 def _ranges(starts: Sequence[int], ends: Sequence[int] | None) -> list[tuple[int, int | None]]:
     if ends is None:
         return [(start, start + 1 or None) for start in starts]
-    if len(starts) != len(ends) or any(s >= e for s, e in zip(starts, ends, strict=True)):
-        raise ValueError(
-            f"the global blocks start at {starts} and end at {ends}, which do not pair"
-        )
     return list(zip(starts, ends, strict=True))
 
 
-def _check_room(blocks: Tensor, **counts: int) -> None:
-    for name, count in counts.items():
-        if count > len(blocks):
-            raise ValueError(f"{name} is {count}, and a row has only {len(blocks)} blocks")
+def _check_room(blocks: Tensor, **needs: int) -> None:
+    for name, need in needs.items():
+        if need > len(blocks):
+            raise ValueError(f"{name} is {need}, and a row has only {len(blocks)} blocks")
 
 
 def _add_window(blocks: Tensor, start: int, size: int, attention: str) -> None:
@@ -100,11 +91,11 @@ def _add_band(blocks: Tensor, width: int) -> None:
         blocks.diagonal(offset).fill_(1)
 
 
-def _add_random(blocks: Tensor, count: int, up_to_diagonal: bool) -> None:
-    _check_room(blocks, num_random_blocks=count)
+def _add_random(blocks: Tensor, per_row: int, up_to_diagonal: bool) -> None:
+    _check_room(blocks, num_random_blocks=per_row)
     for row in range(len(blocks)):
         choices = row + 1 if up_to_diagonal else len(blocks)
-        blocks[row, random.sample(range(choices), min(count, choices))] = 1
+        blocks[row, random.sample(range(choices), min(per_row, choices))] = 1
 
 
 class DenseSparsityConfig(SparsityConfig):
@@ -129,22 +120,26 @@ class FixedSparsityConfig(SparsityConfig):
         num_different_global_patterns: int = 1,
     ) -> None:
         super().__init__(num_heads, block, different_layout_per_head)
-        if num_global_blocks < 1 or num_local_blocks % num_global_blocks:
+        self.num_local_blocks = count("num_local_blocks", num_local_blocks, 1)
+        self.num_global_blocks = count("num_global_blocks", num_global_blocks, 1)
+        self.num_different_global_patterns = count(
+            "num_different_global_patterns", num_different_global_patterns, 1
+        )
+        if num_local_blocks % num_global_blocks:
             raise ValueError(
                 f"num_global_blocks, {num_global_blocks}, does not divide "
                 f"num_local_blocks, {num_local_blocks}"
             )
         most = num_local_blocks // num_global_blocks if different_layout_per_head else 1
-        if not 1 <= num_different_global_patterns <= most:
+        if num_different_global_patterns > most:
             raise ValueError(
                 f"num_different_global_patterns is {num_different_global_patterns}, and must be "
                 f"from 1 to {most}. More than 1 needs different_layout_per_head."
             )
-        self.num_local_blocks = num_local_blocks
-        self.num_global_blocks = num_global_blocks
-        self.attention = _checked_attention(attention, horizontal_global_attention)
-        self.horizontal_global_attention = horizontal_global_attention
-        self.num_different_global_patterns = num_different_global_patterns
+        self.horizontal_global_attention = switch(
+            "horizontal_global_attention", horizontal_global_attention
+        )
+        self.attention = direction(attention, self.horizontal_global_attention)
 
     def _fill(self, blocks: Tensor, head: int) -> None:
         side, local, width = len(blocks), self.num_local_blocks, self.num_global_blocks
@@ -176,17 +171,17 @@ class VariableSparsityConfig(SparsityConfig):
         horizontal_global_attention: bool = False,
     ) -> None:
         super().__init__(num_heads, block, different_layout_per_head)
-        if min(local_window_blocks, default=0) < 1:
-            raise ValueError(
-                f"local_window_blocks is {local_window_blocks}, and needs sizes from 1"
-            )
-        _ranges(global_block_indices, global_block_end_indices)
-        self.num_random_blocks = num_random_blocks
-        self.local_window_blocks = list(local_window_blocks)
-        self.global_block_indices = list(global_block_indices)
-        self.global_block_end_indices = global_block_end_indices
-        self.attention = _checked_attention(attention, horizontal_global_attention)
-        self.horizontal_global_attention = horizontal_global_attention
+        self.local_window_blocks = counts("local_window_blocks", local_window_blocks, 1)
+        if not self.local_window_blocks:
+            raise ValueError("local_window_blocks is empty, and needs at least one size")
+        self.num_random_blocks = count("num_random_blocks", num_random_blocks, 0)
+        self.global_block_indices, self.global_block_end_indices = global_blocks(
+            global_block_indices, global_block_end_indices
+        )
+        self.horizontal_global_attention = switch(
+            "horizontal_global_attention", horizontal_global_attention
+        )
+        self.attention = direction(attention, self.horizontal_global_attention)
 
     def _fill(self, blocks: Tensor, head: int) -> None:
         _add_random(blocks, self.num_random_blocks, up_to_diagonal=False)
@@ -213,10 +208,12 @@ class BigBirdSparsityConfig(SparsityConfig):
         attention: str = "bidirectional",
     ) -> None:
         super().__init__(num_heads, block, different_layout_per_head)
-        self.num_random_blocks = num_random_blocks
-        self.num_sliding_window_blocks = num_sliding_window_blocks
-        self.num_global_blocks = num_global_blocks
-        self.attention = _checked_attention(attention)
+        self.num_random_blocks = count("num_random_blocks", num_random_blocks, 0)
+        self.num_sliding_window_blocks = count(
+            "num_sliding_window_blocks", num_sliding_window_blocks, 0
+        )
+        self.num_global_blocks = count("num_global_blocks", num_global_blocks, 0)
+        self.attention = direction(attention)
 
     def _fill(self, blocks: Tensor, head: int) -> None:
         one_way = self.attention == "unidirectional"
@@ -242,11 +239,13 @@ class BSLongformerSparsityConfig(SparsityConfig):
         attention: str = "bidirectional",
     ) -> None:
         super().__init__(num_heads, block, different_layout_per_head)
-        _ranges(global_block_indices, global_block_end_indices)
-        self.num_sliding_window_blocks = num_sliding_window_blocks
-        self.global_block_indices = list(global_block_indices)
-        self.global_block_end_indices = global_block_end_indices
-        self.attention = _checked_attention(attention)
+        self.num_sliding_window_blocks = count(
+            "num_sliding_window_blocks", num_sliding_window_blocks, 0
+        )
+        self.global_block_indices, self.global_block_end_indices = global_blocks(
+            global_block_indices, global_block_end_indices
+        )
+        self.attention = direction(attention)
 
     def _fill(self, blocks: Tensor, head: int) -> None:
         _add_band(blocks, self.num_sliding_window_blocks)
@@ -267,8 +266,10 @@ class LocalSlidingWindowSparsityConfig(SparsityConfig):
         attention: str = "unidirectional",
     ) -> None:
         super().__init__(num_heads, block)
-        self.num_sliding_window_blocks = num_sliding_window_blocks
-        self.attention = _checked_attention(attention)
+        self.num_sliding_window_blocks = count(
+            "num_sliding_window_blocks", num_sliding_window_blocks, 0
+        )
+        self.attention = direction(attention)
 
     def _fill(self, blocks: Tensor, head: int) -> None:
         _add_band(blocks, self.num_sliding_window_blocks)
@@ -285,22 +286,50 @@ _MODES: dict[str, type[SparsityConfig]] = {
 }
 
 
+# What DeepSpeed's parser drops, though the mode's class takes it.
+_DROPPED = {
+    "dense": "different_layout_per_head",
+    "bigbird": "attention",
+    "bslongformer": "attention",
+}
+
+
+def _json_defaults() -> dict[str, Any]:
+    """Of the keys of every mode."""
+    return {
+        name: parameter.default
+        for kind in _MODES.values()
+        for name, parameter in inspect.signature(kind).parameters.items()
+        if name != "num_heads"
+    } | {"num_random_blocks": 0}
+
+
 def config_from_json(section: Mapping[str, Any], num_heads: int) -> SparsityConfig:
     """Return the config that the ``"sparse_attention"`` section of a DeepSpeed config describes.
 
     As in DeepSpeed, a section may list the keys of other modes too, and random blocks default to 0.
+    A key that the mode drops gives a warning, unless it has its default value.
     """
+    if not isinstance(section, Mapping):
+        raise ValueError(f"sparse_attention is {section!r}, and must be a JSON object")
     mode = section.get("mode", "fixed")
-    if mode not in _MODES:
+    if not isinstance(mode, str) or mode not in _MODES:
         raise NotImplementedError(f"the mode is {mode!r}, and must be one of {', '.join(_MODES)}")
-    keys = {name: set(inspect.signature(kind).parameters) for name, kind in _MODES.items()}
-    if unknown := set(section) - {"mode"} - (set().union(*keys.values()) - {"num_heads"}):
-        raise ValueError(f"sparse_attention has no key {', '.join(map(repr, sorted(unknown)))}")
-    ignored = {
-        "dense": "different_layout_per_head",
-        "bigbird": "attention",
-        "bslongformer": "attention",
-    }
-    taken = keys[mode] - {ignored.get(mode)}
-    given = {"num_random_blocks": 0, **section}
-    return _MODES[mode](num_heads, **{key: given[key] for key in taken & set(given)})
+    defaults = _json_defaults()
+    given = {key: value for key, value in section.items() if key != "mode"}
+    if unknown := given.keys() - defaults.keys():
+        raise ValueError(f"sparse_attention has no key {', '.join(sorted(map(repr, unknown)))}")
+    kind = _MODES[mode]
+    known = inspect.signature(kind).parameters.keys() & defaults.keys()
+    taken = known - {_DROPPED.get(mode)}
+    for key, value in given.items():
+        if (
+            key not in taken
+            and (tuple(value) if isinstance(value, list) else value) != defaults[key]
+        ):
+            remedy = f" Make a {kind.__name__} yourself to set it." if key in known else ""
+            warnings.warn(
+                f"{key} is {value!r}, and mode {mode!r} ignores it, as in DeepSpeed.{remedy}",
+                stacklevel=2,
+            )
+    return kind(num_heads, **{key: given.get(key, defaults[key]) for key in taken})
