@@ -26,8 +26,8 @@ set(package "${PROJECT_BINARY_DIR}/python/opforge")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")
 file(MAKE_DIRECTORY "${package}")
 file(CREATE_LINK "${PROJECT_BINARY_DIR}/bin" "${package}/bin" SYMBOLIC)
-file(GLOB parts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/opforge" opforge/*.py* opforge/_attention opforge/ops
-  opforge/py.typed)
+file(GLOB parts CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/opforge" opforge/[a-z]* opforge/_[a-z]*
+  opforge/__*__.py)
 foreach(part IN LISTS parts)
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/opforge/${part}" "${package}/${part}" SYMBOLIC)
 endforeach()

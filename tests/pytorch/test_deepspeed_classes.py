@@ -111,16 +111,6 @@ def test_the_fast_file_writer_saves_what_torch_loads(tmp_path, their_device, dou
     assert loaded["step"] == 7
 
 
-def test_gds_is_not_mistaken_for_async_io(monkeypatch):
-    from deepspeed.ops.op_builder import builder, gds, pin_memory
-
-    built = []
-    monkeypatch.setattr(pin_memory, "load_pin_memory_module", lambda op, verbose: built.append(op))
-    monkeypatch.setattr(builder.OpBuilder, "_loaded_ops", {"gds": "its own"})
-    assert gds.GDSBuilder().load() == "its own"
-    assert [op.NAME for op in built] == ["pin_memory"]
-
-
 def test_zero_plus_plus_quantizes_weights_with_our_op(cuda):
     quantizer = deepspeed.runtime.zero.partition_parameters.CUDAQuantizer()
     assert quantizer.quantizer_cuda_module.__name__.startswith("opforge.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -197,3 +198,30 @@ def test_zero3_with_nvme_offload_follows_adamw(python, tmp_path, device):
     assert result["op"] == "opforge.ops.aio.async_io_op"
     assert result["swapped"] == ["float32params", "optimizer"][device == "cpu" :]
     assert_same_curve(result["losses"], result["reference"])
+
+
+def test_zero_takes_our_own_classes_and_resumes_them(python, tmp_path, device):
+    script = SCRIPTS / "train_own_classes.py"
+    python(*launcher("torchrun", 1), script, "result.json", **only(device))
+    result = json.loads((tmp_path / "result.json").read_text())
+    for name, losses in result["losses"].items():
+        assert losses["ours"] == losses["theirs"], name
+        assert losses["ours"][-1] < 0.7 * losses["ours"][0], name
+    assert "gradient_clipping" in result["refusals"]["clipping"]
+    assert "untested" in result["refusals"]["lamb"]
+    assert "ZeRO-Offload" in result["refusals"]["offload"]
+
+
+def test_the_report_is_ours_when_run_as_a_module(python):
+    assert re.search(r"^cpu_adam .*OKAY.* opforge$", python("-m", "deepspeed.env_report"), re.M)
+
+
+@pytest.mark.skipif(os.environ.get("OPFORGE_TEST_FULL") != "1", reason="it compiles for minutes")
+def test_zenflows_overlapped_step_gives_what_it_does_without_the_patch(python, tmp_path):
+    tools = {"PATH": os.environ["PATH"], "TORCH_EXTENSIONS_DIR": str(tmp_path / "compiled")}
+    for patch in ("0", "1"):
+        arguments = (*launcher("torchrun", 1), SCRIPTS / "train_zenflow.py", f"{patch}.json")
+        python(*arguments, OPFORGE_PATCH=patch, **tools, **only("cpu"))
+    theirs, ours = (json.loads((tmp_path / f"{patch}.json").read_text()) for patch in "01")
+    assert ours == theirs
+    assert ours[-1] < 0.7 * ours[0]
