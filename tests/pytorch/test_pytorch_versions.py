@@ -101,7 +101,7 @@ def test_the_gpu_ops_compile_whole_with_their_gradients(make):
 
 @pytest.fixture
 def launches(monkeypatch, any_device):
-    """Takes the place of the native calls, so that the rest runs on the CPU. Lists their numbers."""
+    """Replaces the native calls, so that the rest runs on the CPU, and lists their arguments."""
     seen = set()
 
     def note(*arguments):

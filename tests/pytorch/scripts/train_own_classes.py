@@ -1,4 +1,4 @@
-"""Gives opforge's own optimizers to ZeRO in several set-ups, beside DeepSpeed's of the same name."""
+"""Gives opforge's own optimizers to ZeRO in several set-ups, beside DeepSpeed's own."""
 
 import json
 import sys

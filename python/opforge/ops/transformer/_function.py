@@ -159,7 +159,10 @@ def _compiled_gradients(ctx: Any, gradient: Tensor, _saved: Any) -> tuple[Any, .
 
 
 # PyTorch before 2.7 cannot infer a schema from annotations such as list[Tensor].
-_ARGUMENTS = "Tensor[] tensors, Tensor? key_bias, Tensor? mask, Tensor? seed, SymInt[] switches, float[] rates"
+_ARGUMENTS = (
+    "Tensor[] tensors, Tensor? key_bias, Tensor? mask, Tensor? seed, SymInt[] switches, "
+    "float[] rates"
+)
 _forward_op = torch.library.custom_op(
     "opforge::transformer_layer",
     _forward,
