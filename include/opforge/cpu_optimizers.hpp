@@ -9,7 +9,7 @@
 // Optimizers over host memory. They need no GPU and compile nothing. Each uses the widest of
 // AVX-512, AVX2 and portable code that the CPU has, on OPFORGE_NUM_THREADS threads, and returns
 // when done. Arithmetic is fp32, and results are rounded to nearest even. If anything is wrong with
-// the arguments, they throw before they change any tensor.
+// the arguments, they throw before they change any tensor. An array may start at any byte.
 
 namespace opforge {
 

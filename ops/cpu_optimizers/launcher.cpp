@@ -72,7 +72,7 @@ const std::vector<InstructionSet>& usable_instruction_sets() {
 
 void run_cpu_adam(SweepRule rule, std::span<const AdamTensor> tensors, const AdamOptions& options,
                   const InstructionSet& instructions) {
-  constexpr Checks checks("cpu_adam");
+  constexpr Checks checks("cpu_adam", Checks::Start::anywhere);
   validate_adam(checks, tensors, options);
   if (options.device_learning_rate != nullptr || options.device_grad_scale != nullptr ||
       options.device_skip != nullptr) {
@@ -101,7 +101,7 @@ void run_cpu_adam(SweepRule rule, std::span<const AdamTensor> tensors, const Ada
 
 void run_cpu_adagrad(std::span<const AdagradTensor> tensors, const AdagradOptions& options,
                      const InstructionSet& instructions) {
-  constexpr Checks checks("cpu_adagrad");
+  constexpr Checks checks("cpu_adagrad", Checks::Start::anywhere);
   checks.non_negative("learning_rate", options.learning_rate);
   checks.non_negative("epsilon", options.epsilon);
   checks.non_negative("weight_decay", options.weight_decay);

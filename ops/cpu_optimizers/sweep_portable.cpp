@@ -1,10 +1,24 @@
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "ops/cpu_optimizers/sweep_kernel.hpp"
 
 namespace opforge::internal {
 namespace {
+
+// An element may lie at any address.
+template <typename T>
+T read(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <typename T>
+void write(void* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
 
 struct Lanes {
   using Vector = float;
@@ -13,28 +27,30 @@ struct Lanes {
   static float root(float value) { return std::sqrt(value); }
   static float at_least_zero(float value) { return value < 0 ? 0 : value; }
 
-  static float load(const float* element) { return *element; }
-  static void store(float* element, float value) { *element = value; }
+  static float load(const float* element) { return read<float>(element); }
+  static void store(float* element, float value) { write(element, value); }
 
   static float load(const BrainFloat* element) {
-    return std::bit_cast<float>(std::uint32_t{element->bits} << 16);
+    return std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(element)} << 16);
   }
 
   // Adding just under half a unit, and the kept part's last bit, carries exactly when rounding goes
   // up. A NaN is set apart, since the carry could turn it into an infinity or a zero.
   static void store(BrainFloat* element, float value) {
     const auto bits = std::bit_cast<std::uint32_t>(value);
-    element->bits = std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    write<std::uint16_t>(element,
+                         std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
   }
 
   static float load(const Half* element) {
-    const std::uint32_t magnitude = element->bits & 0x7fffU;
+    const auto bits = read<std::uint16_t>(element);
+    const std::uint32_t magnitude = bits & 0x7fffU;
     float value = static_cast<float>(magnitude) * 0x1p-24F;  // Right for a subnormal.
     if (magnitude >= 0x400) {
       // The exponent gets fp32's bias, or is all ones for an infinity or a NaN.
       value = std::bit_cast<float>((magnitude << 13) + ((magnitude >= 0x7c00 ? 224U : 112U) << 23));
     }
-    return (element->bits & 0x8000) != 0 ? -value : value;
+    return (bits & 0x8000) != 0 ? -value : value;
   }
 
   static void store(Half* element, float value) {
@@ -47,7 +63,7 @@ struct Lanes {
     } else if (magnitude < 0x1p16F) {
       half = (bits - (112U << 23) + 0xfff + ((bits >> 13) & 1)) >> 13;
     }
-    element->bits = half | (std::signbit(value) ? 0x8000 : 0);
+    write<std::uint16_t>(element, half | (std::signbit(value) ? 0x8000 : 0));
   }
 };
 

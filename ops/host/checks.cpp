@@ -73,7 +73,7 @@ void Checks::arrays(std::size_t index, std::int64_t count,
       }
       refuse("tensors[{}{} is null", index, array.name);
     }
-    if ((start & (array.element_size - 1)) != 0) [[unlikely]] {
+    if ((start & (array.element_size - 1)) != 0 && start_ == Start::aligned) [[unlikely]] {
       aligned({"tensors[", index, array.name}, array.data, array.element_size);
     }
     for (const TensorArray& other : arrays.first(at)) {

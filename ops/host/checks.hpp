@@ -21,7 +21,11 @@ struct TensorArray {
 /// The checks that launchers share. Each throws `invalid_argument`, naming the op and the argument.
 class Checks {
  public:
-  constexpr explicit Checks(const char* op) : op_(op) {}
+  /// Where a tensor's arrays may start.
+  enum class Start : std::uint8_t { aligned, anywhere };
+
+  constexpr explicit Checks(const char* op, Start start = Start::aligned)
+      : op_(op), start_(start) {}
 
   template <typename... Args>
   [[noreturn]] void refuse(fmt::format_string<const Args&...> pattern,
@@ -37,7 +41,7 @@ class Checks {
 
   void dtype(std::size_t index, DType value) const;
   void step(std::size_t index, std::int64_t value) const;
-  /// The count is in range, and the arrays are present, aligned and apart.
+  /// The count is in range, and the arrays are present and apart, and start where they may.
   void arrays(std::size_t index, std::int64_t count, std::span<const TensorArray> arrays) const;
 
   /// Adds pointers to `placement`, and refuses those that no GPU can reach.
@@ -50,6 +54,7 @@ class Checks {
 
  private:
   const char* op_;
+  Start start_;
 };
 
 /// Whether work queued on the stream is being captured into a CUDA graph.

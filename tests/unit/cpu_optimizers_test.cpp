@@ -46,6 +46,28 @@ TEST_P(CpuOptimizers, AdamIsRightAtEveryLengthAndWritesNothingBeyond) {
   }
 }
 
+TEST_P(CpuOptimizers, ArraysMayStartAtAnyByte) {
+  constexpr std::int64_t count = 101;
+  constexpr std::size_t stride = 512;
+  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
+    const auto start = encode_elements(std::vector(count, 0.75), dtype);
+    const auto stepped_at = [&](std::size_t shift) {
+      std::vector<std::byte> memory(4 * stride);
+      const auto array = [&](std::size_t index) {
+        std::byte* first = memory.data() + index * stride + shift;
+        std::ranges::copy(start, first);
+        return first;
+      };
+      const std::array tensors = {
+          AdamTensor{array(0), array(1), array(2), array(3), count, dtype, 1}};
+      run_cpu_adam(SweepRule::adam, tensors, {.learning_rate = 0.5}, GetParam());
+      return decode_elements(std::span(memory).subspan(shift, start.size()), dtype);
+    };
+    EXPECT_EQ(stepped_at(1), stepped_at(0));
+    EXPECT_LT(stepped_at(3).back(), 0.75);
+  }
+}
+
 // With a gradient of 0, an fp32 average of -2x becomes -x. Over a denominator of 1, the parameter
 // then moves from 0 to exactly x, and is rounded.
 TEST_P(CpuOptimizers, RoundToNearestEvenThroughTiesSubnormalsAndOverflow) {
