@@ -18,16 +18,18 @@ class AdagradBatch : public BatchOf<AdagradTensor> {
       Tensor sums = columns.beside(param, exp_avg_sqs, "exp_avg_sq");
       require_dtype_of(grad, param);
       require_dtype_of(sums, param, /*or_fp32=*/true);
-      staging().align({{&param, true}, {&grad, false}, {&sums, true}});
-      add(param.device,
-          {param.data, grad.data, sums.data, param.count, dtype,
-           sums.element == Tensor::Element::fp32},
-          columns.rows());
+      add({{&param, true}, {&grad, false}, {&sums, true}}, columns.rows(), [&] {
+        return AdagradTensor{param.data,  grad.data, sums.data,
+                             param.count, dtype,     sums.element == Tensor::Element::fp32};
+      });
     }
+    find_overlaps();
   }
 
   void step(double learning_rate, double epsilon, double weight_decay) const {
-    cpu_adagrad_step(on(on_host), {learning_rate, epsilon, weight_decay});
+    update_on(on_host, [&](auto entries, std::size_t /*first*/) {
+      cpu_adagrad_step(entries, {learning_rate, epsilon, weight_decay});
+    });
   }
 };
 
@@ -38,8 +40,7 @@ void bind_adagrad(nb::module_& module) {
   nb::class_<AdagradBatch, Batch>(module, "AdagradBatch")
       .def(nb::init<List, List, List, nb::handle>(), "params"_a, "grads"_a, "exp_avg_sqs"_a,
            "describe"_a.none())
-      .def("step", &AdagradBatch::step, "lr"_a, "eps"_a, "weight_decay"_a,
-           nb::call_guard<nb::gil_scoped_release>());
+      .def("step", &AdagradBatch::step, "lr"_a, "eps"_a, "weight_decay"_a);
 }
 
 }  // namespace opforge::python

@@ -1,3 +1,4 @@
+#include <unordered_map>
 #include <utility>
 
 #include "python/batch.hpp"
@@ -55,6 +56,7 @@ class AdamBatch : public BatchOf<AdamTensor> {
                        .step = step});
     }
     add_rows(describe);
+    find_overlaps();
   }
 
   /// Those of a group's parameters that have a gradient. With thousands of small tensors this loop
@@ -98,6 +100,11 @@ class AdamBatch : public BatchOf<AdamTensor> {
       rows_.push_back(std::move(row));
     }
     add_rows(describe);
+    if (find_overlaps() && chain_repeated_params()) {
+      clear();
+      add_rows(describe);
+      find_overlaps();
+    }
   }
 
   void step(int device, AdamOptions options, nb::handle learning_rate, nb::handle grad_scale,
@@ -110,22 +117,25 @@ class AdamBatch : public BatchOf<AdamTensor> {
     options.device_grad_scale = scalar(grad_scale, "grad_scale");
     options.device_skip = scalar(skip, "found_inf");
     if (device == on_host) {
-      const nb::gil_scoped_release unlocked;
-      cpu_adam_step(on(device), options);
+      update_on(device,
+                [&](auto entries, std::size_t /*first*/) { cpu_adam_step(entries, options); });
       return;
     }
     options.stream = current_stream(device);
     options.device = device;
-    const nb::gil_scoped_release unlocked;
-    static const auto* const adam = new FusedAdam(builder());
-    adam->step(on(device), options);
+    update_on(device, [&](auto entries, std::size_t /*first*/) {
+      static const auto* const adam = new FusedAdam(builder());
+      adam->step(entries, options);
+    });
   }
 
-  void rollback(const AdamOptions& options) const { cpu_adam_rollback(on(on_host), options); }
+  void rollback(const AdamOptions& options) const {
+    update_on(on_host,
+              [&](auto entries, std::size_t /*first*/) { cpu_adam_rollback(entries, options); });
+  }
 
-  /// Also records the step in the optimizer's state.
-  void finish() const override {
-    Batch::finish();
+  /// Records the step in the optimizer's state. Call it after the step on the last device.
+  void commit() const {
     // Nearly all have the same count, and can share one object for it.
     std::int64_t count = 0;
     nb::int_ count_object(0);
@@ -143,6 +153,21 @@ class AdamBatch : public BatchOf<AdamTensor> {
   }
 
  private:
+  /// A parameter that is listed again makes its next update, with the same state. Returns whether
+  /// any is.
+  bool chain_repeated_params() {
+    std::unordered_map<PyObject*, const Row*> latest;
+    for (Row& row : rows_) {
+      if (const Row* earlier = std::exchange(latest[row.param.ptr()], &row)) {
+        const std::size_t index = row.index;
+        row = *earlier;
+        row.index = index;
+        row.step += row.counter.is_valid() ? 0 : 1;
+      }
+    }
+    return latest.size() < rows_.size();
+  }
+
   void add_rows(nb::handle describe) {
     const auto prefetch = [&](std::size_t at, Tensor::Part part) {
       if (at < rows_.size()) {
@@ -172,27 +197,31 @@ class AdamBatch : public BatchOf<AdamTensor> {
       master->require_element(Tensor::Element::fp32);
       exp_avg.require_element(Tensor::Element::fp32);
     }
-    staging().align({{&param, true},
-                     {&grad, false},
-                     {&exp_avg, true},
-                     {&exp_avg_sq, true},
-                     {master ? &*master : nullptr, true}});
     void* counter = row.counter.is_valid()
                         ? device_scalar(row.counter, {"step", row.index, describe},
                                         Tensor::Element::int64, param.device)
                         : nullptr;
-    add(param.device,
-        {.param = param.data,
-         .grad = grad.data,
-         .exp_avg = exp_avg.data,
-         .exp_avg_sq = exp_avg_sq.data,
-         .count = param.count,
-         .dtype = dtype,
-         .step = row.step,
-         .device_step = static_cast<std::int64_t*>(counter),
-         .fp32_state = exp_avg.element == Tensor::Element::fp32,
-         .master = master ? static_cast<float*>(master->data) : nullptr},
-        rows_.size());
+    const auto make_entry = [&] {
+      return AdamTensor{.param = param.data,
+                        .grad = grad.data,
+                        .exp_avg = exp_avg.data,
+                        .exp_avg_sq = exp_avg_sq.data,
+                        .count = param.count,
+                        .dtype = dtype,
+                        .step = row.step,
+                        .device_step = static_cast<std::int64_t*>(counter),
+                        .fp32_state = exp_avg.element == Tensor::Element::fp32,
+                        .master = master ? static_cast<float*>(master->data) : nullptr};
+    };
+    Staging& staging = add({{&param, true},
+                            {&grad, false},
+                            {&exp_avg, true},
+                            {&exp_avg_sq, true},
+                            {master ? &*master : nullptr, true}},
+                           rows_.size(), make_entry);
+    if (counter != nullptr) {
+      staging.add_written(row.counter);
+    }
   }
 
   nb::str step_key_ = interned("step");
@@ -216,7 +245,8 @@ void bind_adam(nb::module_& module) {
            "exp_avgs"_a, "exp_avg_sqs"_a, "step"_a, "describe"_a.none())
       .def("step", &AdamBatch::step, "device"_a, "options"_a, "lr"_a = nb::none(),
            "grad_scale"_a = nb::none(), "skip"_a = nb::none())
-      .def("rollback", &AdamBatch::rollback, nb::call_guard<nb::gil_scoped_release>());
+      .def("rollback", &AdamBatch::rollback)
+      .def("commit", &AdamBatch::commit);
 }
 
 }  // namespace opforge::python

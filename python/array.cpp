@@ -128,6 +128,12 @@ nb::object export_dlpack(nb::handle object, nb::handle stream) {
 
 }  // namespace
 
+bool is_texture(nb::handle value) {
+  const nb::object textures = imported("cupy.cuda.texture");
+  return !textures.is_none() && (nb::isinstance(value, textures.attr("TextureObject")) ||
+                                 nb::isinstance(value, textures.attr("SurfaceObject")));
+}
+
 int device_of(nb::handle device) {
   const nb::object type = nb::getattr(device, "type", nb::str("cuda"));
   const nb::object index = PyLong_Check(device.ptr()) || nb::isinstance<nb::str>(device)
@@ -166,8 +172,13 @@ Array ArrayReader::read_tensor(nb::handle object, const char* name) {
     stream_ = current_stream(tensor.device);
   }
   const detail::ArgumentType type = type_of(tensor);
-  return {tensor.data, static_cast<std::size_t>(tensor.count) * type.element_size, type,
-          tensor.device, tensor.contiguous};
+  return {tensor.data,
+          static_cast<std::size_t>(tensor.count) * type.element_size,
+          type,
+          tensor.device,
+          tensor.contiguous,
+          tensor.is_lazy,
+          object};
 }
 
 Array ArrayReader::read_dlpack(nb::handle object, const char* name) {

@@ -21,12 +21,19 @@ struct Array {
   /// A CUDA ordinal, or `on_host`.
   int device = on_host;
   bool contiguous = true;
+  /// As for a Tensor.
+  bool is_lazy = false;
+  /// Null unless it is PyTorch's.
+  nb::handle tensor{};
 };
 
 /// Whether it is exactly an `int` or a `float`, which is much the quickest thing to ask.
 inline bool is_plain_number(nb::handle value) {
   return PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr());
 }
+
+/// Whether it is a TextureObject or a SurfaceObject of CuPy's. Its `ptr` is the handle.
+bool is_texture(nb::handle value);
 
 /// The ordinal of an integer, a `torch.device` or a `cupy.cuda.Device`; `infer_device` for None.
 int device_of(nb::handle device);

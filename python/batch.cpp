@@ -75,9 +75,7 @@ std::span<float> workspace_of(nb::handle object, int device) {
 }
 
 void bind_batch(nb::module_& module) {
-  nb::class_<Batch>(module, "Batch")
-      .def_prop_ro("devices", &Batch::devices)
-      .def("finish", &Batch::finish);
+  nb::class_<Batch>(module, "Batch").def_prop_ro("devices", &Batch::devices);
   module.def("measure_gradients", measure_gradients, nb::arg("batches"), nb::arg("device"),
              nb::arg("max_norm"), nb::arg("grad_scale").none(), nb::arg("workspace"));
   module.attr("CLIP_WORKSPACE_FLOATS") = GradientClipper::workspace_floats;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "opforge/opforge.hpp"
+#include "python/staging.hpp"
 #include "python/tensor.hpp"
 
 namespace opforge::python {
@@ -24,16 +25,11 @@ class Batch {
   [[nodiscard]] virtual std::vector<int> devices() const = 0;
   virtual void add_gradients(int device, std::vector<Gradient>& gradients) const = 0;
 
-  /// Call it after the step on the last device.
-  virtual void finish() const { staging_.write_back(); }
-
  protected:
-  Staging& staging() { return staging_; }
   /// Its entries point into these lists' tensors, which may be the caller's temporaries.
   void keep(std::initializer_list<nb::object> lists) { lists_.assign(lists); }
 
  private:
-  Staging staging_;
   std::vector<nb::object> lists_;
 };
 
@@ -51,7 +47,7 @@ class BatchOf : public Batch {
   [[nodiscard]] std::vector<int> devices() const override {
     std::vector<int> found;
     found.reserve(by_device_.size());
-    for (const auto& [device, entries] : by_device_) {
+    for (const auto& [device, part] : by_device_) {
       found.push_back(device);
     }
     return found;
@@ -65,19 +61,65 @@ class BatchOf : public Batch {
 
   [[nodiscard]] std::span<const Entry> on(int device) const {
     const auto found = by_device_.find(device);
-    return found == by_device_.end() ? std::span<const Entry>() : found->second;
+    return found == by_device_.end() ? std::span<const Entry>() : found->second.entries;
   }
 
  protected:
-  /// `expected` is how many entries there will be in all.
-  void add(int device, const Entry& entry, std::size_t expected) {
-    auto& entries = by_device_[device];
-    entries.reserve(expected);
-    entries.push_back(entry);
+  /// Adds a row of tensors on one device. `make_entry` is called once they have been laid flat.
+  /// `expected` is how many rows there will be in all.
+  Staging& add(std::initializer_list<Staging::Operand> operands, std::size_t expected,
+               const auto& make_entry) {
+    Part& part = by_device_[operands.begin()->tensor->device];
+    if (part.entries.empty()) {
+      part.entries.reserve(expected);
+      part.staging.reserve(expected);
+    }
+    part.staging.add_row(operands);
+    part.entries.push_back(make_entry());
+    return part.staging;
+  }
+
+  /// Call it after the last row. Returns whether any two rows share memory that is written.
+  bool find_overlaps() {
+    bool any = false;
+    for (auto& [device, part] : by_device_) {
+      part.overlapping_rows = part.staging.overlapping_rows();
+      any |= !part.overlapping_rows.empty();
+    }
+    return any;
+  }
+
+  void clear() { by_device_.clear(); }
+
+  /// Calls `update(entries, index of the first)` without the GIL. That is one call for all of the
+  /// device's entries, unless some overlap: those take turns, as in PyTorch's loop over parameters.
+  void update_on(int device, const auto& update) const {
+    const auto found = by_device_.find(device);
+    if (found == by_device_.end()) {
+      return;
+    }
+    const Part& part = found->second;
+    const std::vector<std::size_t>& overlapping = part.overlapping_rows;
+    for (std::size_t first = 0, turn = 1; first < part.entries.size(); ++turn) {
+      const std::size_t last = turn < overlapping.size() ? overlapping[turn] : part.entries.size();
+      part.staging.before_update(first, last);
+      {
+        const nb::gil_scoped_release unlocked;
+        update(std::span(part.entries).subspan(first, last - first), first);
+      }
+      part.staging.after_update(first, last);
+      first = last;
+    }
   }
 
  private:
-  std::map<int, std::vector<Entry>> by_device_;
+  struct Part {
+    std::vector<Entry> entries;
+    Staging staging;
+    std::vector<std::size_t> overlapping_rows;
+  };
+
+  std::map<int, Part> by_device_;
 };
 
 /// Parallel lists of tensors, one row for each parameter.

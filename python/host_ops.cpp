@@ -8,6 +8,7 @@
 
 #include "python/addresses.hpp"
 #include "python/batch.hpp"
+#include "python/storage_hold.hpp"
 
 namespace opforge::python {
 namespace {
@@ -50,6 +51,10 @@ void bind_host_ops(nb::module_& module) {
   module.def("unlock_in_memory",
              [](const Bytes& memory) { detail::unlock_in_memory(span_of(memory)); });
   module.def("concatenate", concatenate, WithoutGil());
+  module.def("bump_version", Tensor::bump_version);
+  nb::class_<StorageHold>(module, "StorageHold")
+      .def(nb::init<nb::object>())
+      .def_prop_ro("is_effective", &StorageHold::is_effective);
 }
 
 }  // namespace opforge::python

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "python/batch.hpp"
 
 namespace opforge::python {
@@ -28,23 +30,26 @@ class LambBatch : public BatchOf<LambTensor> {
       if (copy) {
         require_dtype_of(*copy, grad);
       }
-      staging().align({{&param, true},
-                       {&grad, false},
-                       {&exp_avg, true},
-                       {&exp_avg_sq, true},
-                       {copy ? &*copy : nullptr, true}});
-      add(param.device,
-          {.param = param.data,
-           .grad = grad.data,
-           .exp_avg = static_cast<float*>(exp_avg.data),
-           .exp_avg_sq = static_cast<float*>(exp_avg_sq.data),
-           .count = param.count,
-           .dtype = dtype,
-           .step = nb::cast<std::int64_t>(columns.item(steps, "step", row)),
-           .grad_dtype = grad_dtype,
-           .param_copy = copy ? copy->data : nullptr},
-          columns.rows());
+      const auto step = nb::cast<std::int64_t>(columns.item(steps, "step", row));
+      const auto make_entry = [&] {
+        return LambTensor{.param = param.data,
+                          .grad = grad.data,
+                          .exp_avg = static_cast<float*>(exp_avg.data),
+                          .exp_avg_sq = static_cast<float*>(exp_avg_sq.data),
+                          .count = param.count,
+                          .dtype = dtype,
+                          .step = step,
+                          .grad_dtype = grad_dtype,
+                          .param_copy = copy ? copy->data : nullptr};
+      };
+      add({{&param, true},
+           {&grad, false},
+           {&exp_avg, true},
+           {&exp_avg_sq, true},
+           {copy ? &*copy : nullptr, true}},
+          columns.rows(), make_entry);
     }
+    find_overlaps();
   }
 
   [[nodiscard]] std::size_t workspace_floats(int device) const {
@@ -54,14 +59,17 @@ class LambBatch : public BatchOf<LambTensor> {
   /// Returns how many ratios the workspace now starts with.
   [[nodiscard]] std::size_t step(int device, LambOptions options, nb::handle workspace,
                                  nb::handle grad_scale) const {
-    options.workspace = workspace_of(workspace, device);
+    const std::span<float> floats = workspace_of(workspace, device);
     options.device_grad_scale = static_cast<const float*>(
         device_scalar(grad_scale, {"grad_scale"}, Tensor::Element::fp32, device));
     options.stream = current_stream(device);
     options.device = device;
-    const nb::gil_scoped_release unlocked;
-    static const auto* const lamb = new FusedLamb(builder());
-    lamb->step(on(device), options);
+    update_on(device, [&](auto entries, std::size_t first) {
+      static const auto* const lamb = new FusedLamb(builder());
+      // It leaves the ratios of earlier turns alone.
+      options.workspace = floats.subspan(std::min(first, floats.size()));
+      lamb->step(entries, options);
+    });
     return on(device).size();
   }
 };

@@ -107,7 +107,10 @@ std::string_view kind_of(nb::handle value) {
   if (PyFloat_Check(value.ptr()) || nb::hasattr(value, "as_integer_ratio")) {
     return "float";
   }
-  return value.is_none() ? "none" : "other";
+  if (value.is_none()) {
+    return "none";
+  }
+  return is_texture(value) ? "uint64" : "other";
 }
 
 std::string signature_of(const Slots& parameters) {
@@ -121,8 +124,8 @@ std::string signature_of(const Slots& parameters) {
 
 /// The argument for each parameter.
 List<const Argument*> in_order(const List<Argument>& arguments, const Slots& parameters) {
-  const auto refuse_call = [&](const std::string& cause) {
-    throw nb::type_error((cause + ". It takes " + signature_of(parameters)).c_str());
+  const auto refuse_call = [&](const std::string& cause, const char* advice = "") {
+    throw nb::type_error((cause + ". It takes " + signature_of(parameters) + advice).c_str());
   };
   List<const Argument*> ordered(parameters.size(), arguments.get_allocator());
   for (std::size_t given = 0; given < arguments.size(); ++given) {
@@ -142,8 +145,9 @@ List<const Argument*> in_order(const List<Argument>& arguments, const Slots& par
   if (const std::size_t index = std::ranges::find(ordered, nullptr) - ordered.begin();
       index < ordered.size()) {
     const std::string& name = parameters[index].name;
-    refuse_call((name.empty() ? "argument " + std::to_string(index + 1) : "'" + name + "'") +
-                " is missing");
+    refuse_call(
+        (name.empty() ? "argument " + std::to_string(index + 1) : "'" + name + "'") + " is missing",
+        ". A launch gives every argument, even one that has a default");
   }
   return ordered;
 }
@@ -186,6 +190,7 @@ class Launcher {
     /// For the device of the last launch.
     int device = infer_device;
     const Slots* parameters = nullptr;
+    RecordChecker records{};
   };
 
   void read_call(PyObject* positional, PyObject* keywords, Call& call) const {
@@ -274,7 +279,7 @@ class Launcher {
     }
     // One block holds the address of each value, and then the values.
     List<void*> block(parameters.size() + words, call.arguments.get_allocator());
-    Packer packer(reader, call.config.device, call.strided);
+    Packer packer(reader, chosen.records, call.config.device, call.strided);
     for (std::size_t index = 0, next = parameters.size(); index < parameters.size(); ++index) {
       block[index] = static_cast<void*>(block.data() + next);
       next += words_of(parameters[index]);
@@ -297,8 +302,11 @@ class Launcher {
     if (reader.given_stream() != nullptr) {
       Access::device_for(device, reader.given_stream());  // Throws if it is another device's.
     }
-    const nb::gil_scoped_release released;
-    Access::launch(chosen.kernel, call.config, {block.data(), nullptr, parameters.size()});
+    {
+      const nb::gil_scoped_release released;
+      Access::launch(chosen.kernel, call.config, {block.data(), nullptr, parameters.size()});
+    }
+    std::ranges::for_each(packer.writable_tensors(), Tensor::bump_version);
   }
 
   nb::object choose_;

@@ -27,6 +27,9 @@ void check_array(const Slot& variable, const Array& array, bool is_written_to) {
     refuse(trail, {.reason = "is " + variable.type + ", and the array is of " +
                              std::string(Access::name_of(array.type.scalar))});
   }
+  if (array.is_lazy) {
+    refuse(trail, {true, std::string("was given a tensor that ") + lazy_tensor_reason});
+  }
   if (!array.contiguous || (is_written_to && array.type.is_const)) {
     refuse(trail, {true, is_written_to ? "needs a contiguous array that can be written to"
                                        : "needs a contiguous array"});
@@ -52,7 +55,8 @@ void write(const Op& op, const std::string& name, nb::handle value, nb::handle w
     refuse({variable}, {.reason = "has a type that is not known here, so pass an array"});
   }
   std::vector<std::byte> bytes(variable.size);
-  Packer packer(reader, device, /*strided=*/false);
+  RecordChecker records;
+  Packer packer(reader, records, device, /*strided=*/false);
   packer.pack({variable}, value, bytes.data());
   const nb::gil_scoped_release released;
   op.write(name, bytes.data(), bytes.size(), packer.device());
@@ -67,8 +71,13 @@ void read(const Op& op, const std::string& name, nb::handle out, nb::handle wher
     throw nb::type_error("out must be an array");
   }
   check_array(variable, *array, /*is_written_to=*/true);
-  const nb::gil_scoped_release released;
-  op.read(name, array->data, array->bytes, device_for(*array, device));
+  {
+    const nb::gil_scoped_release released;
+    op.read(name, array->data, array->bytes, device_for(*array, device));
+  }
+  if (array->tensor.is_valid()) {
+    Tensor::bump_version(array->tensor);
+  }
 }
 
 nb::dict prepare(const Kernel& kernel, nb::handle where) {

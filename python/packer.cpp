@@ -19,6 +19,11 @@ using Trail = Packer::Trail;
                            (value.is_none() ? "None" : nb::inst_name(value).c_str()) + advice});
 }
 
+[[noreturn]] void refuse_layout(const Trail& trail, const std::string& difference) {
+  refuse(trail, {.reason = "takes " + trail.slot.type +
+                           ", and was given a record whose fields lie otherwise: " + difference});
+}
+
 template <typename T>
 void store(const Trail& trail, const T& value, std::byte* destination) {
   const detail::Misfit misfit = Access::convert(trail.slot, detail::type_of<T>(),
@@ -62,6 +67,8 @@ void store_number(const Trail& trail, nb::handle value, std::byte* destination) 
     store(trail, nb::cast<double>(nb::float_(value)), destination);
   } else if (std::string_view(nb::inst_name(value).c_str()).starts_with("numpy.bool")) {
     store(trail, static_cast<bool>(nb::bool_(value)), destination);
+  } else if (trail.slot.scalar == Scalar::u64 && is_texture(value)) {
+    store_integer(trail, nb::int_(value.attr("ptr")), destination);
   } else {
     refuse_type(trail, value);
   }
@@ -78,28 +85,6 @@ void store_complex(const Trail& trail, nb::handle value, std::byte* destination)
       destination,
       trail.slot.size == sizeof parts ? static_cast<const void*>(parts.data()) : narrow.data(),
       trail.slot.size);
-}
-
-/// False unless it is bytes, a ctypes structure, a NumPy record or their like.
-bool store_bytes(const Trail& trail, nb::handle value, std::byte* destination) {
-  const nb::object view = nb::steal(PyMemoryView_FromObject(value.ptr()));
-  if (!view.is_valid()) {
-    PyErr_Clear();
-    return false;
-  }
-  // A number of NumPy's or of ctypes' is a buffer too, and no struct.
-  if (nb::cast<int>(view.attr("ndim")) == 0 && nb::len(nb::object(view.attr("format"))) <= 2 &&
-      !nb::hasattr(value, "_fields_")) {
-    return false;
-  }
-  const auto bytes = nb::cast<nb::bytes>(view.attr("tobytes")());
-  if (bytes.size() != trail.slot.size) {
-    refuse_type(
-        trail, value,
-        " of " + std::to_string(bytes.size()) + " bytes, not " + std::to_string(trail.slot.size));
-  }
-  std::memcpy(destination, bytes.data(), bytes.size());
-  return true;
 }
 
 bool is_sequence(nb::handle value) {
@@ -148,6 +133,12 @@ void Packer::pack(const Trail& trail, const Array& array, std::byte* destination
         trail,
         {true, "is not contiguous. Make it so; or pass strided=True, if the kernel takes strides"});
   }
+  if (array.is_lazy) {
+    refuse(trail, {true, lazy_tensor_reason});
+  }
+  if (array.tensor.is_valid() && slot.is_pointer && !slot.is_const) {
+    writable_.push_back(array.tensor);
+  }
   if (device_ == infer_device) {
     device_ = array.device;
     first_ = &slot;
@@ -178,9 +169,34 @@ void Packer::pack(const Trail& trail, nb::handle value, std::byte* destination) 
     store_complex(trail, value, destination);
   } else if (slot.scalar > Scalar::record && slot.scalar < Scalar::c64) {
     store_number(trail, value, destination);
-  } else if (!store_bytes(trail, value, destination)) {
+  } else if (!pack_bytes(trail, value, destination)) {
     pack_members(trail, value, destination);
   }
+}
+
+/// False unless it is bytes, a ctypes structure, a NumPy record or their like.
+bool Packer::pack_bytes(const Trail& trail, nb::handle value, std::byte* destination) {
+  const nb::object view = nb::steal(PyMemoryView_FromObject(value.ptr()));
+  if (!view.is_valid()) {
+    PyErr_Clear();
+    return false;
+  }
+  // A number of NumPy's or of ctypes' is a buffer too, and no struct.
+  if (nb::cast<int>(view.attr("ndim")) == 0 && nb::len(nb::object(view.attr("format"))) <= 2 &&
+      !nb::hasattr(value, "_fields_")) {
+    return false;
+  }
+  const auto bytes = nb::cast<nb::bytes>(view.attr("tobytes")());
+  if (bytes.size() != trail.slot.size) {
+    refuse_type(
+        trail, value,
+        " of " + std::to_string(bytes.size()) + " bytes, not " + std::to_string(trail.slot.size));
+  }
+  if (const std::string difference = records_.difference(trail.slot, value); !difference.empty()) {
+    refuse_layout(trail, difference);
+  }
+  std::memcpy(destination, bytes.data(), bytes.size());
+  return true;
 }
 
 void Packer::pack_members(const Trail& trail, nb::handle value, std::byte* destination) {
@@ -219,7 +235,7 @@ void Packer::pack_elements(const Trail& trail, nb::handle value, std::byte* dest
   const Slot& slot = trail.slot;
   const nb::object list = nb::hasattr(value, "tolist") ? value.attr("tolist")() : nb::borrow(value);
   if (!is_sequence(list)) {
-    if (!store_bytes(trail, value, destination)) {
+    if (!pack_bytes(trail, value, destination)) {
       refuse_type(trail, value);
     }
     return;
@@ -230,6 +246,12 @@ void Packer::pack_elements(const Trail& trail, nb::handle value, std::byte* dest
                              " elements"});
   }
   const Slot& element = slot.members.front();
+  // An array of records has become tuples, which go by place.
+  if (!list.is(value) && !element.members.empty()) {
+    if (const std::string difference = difference_in_order(element, value); !difference.empty()) {
+      refuse_layout(trail, difference);
+    }
+  }
   for (std::size_t index = 0; index < std::min<std::size_t>(nb::len(list), slot.length); ++index) {
     pack({element, index, &trail}, kept_.emplace_back(list[index]),
          destination + index * element.size);

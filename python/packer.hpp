@@ -1,6 +1,7 @@
 #pragma once
 
 #include "python/array.hpp"
+#include "python/records.hpp"
 
 namespace opforge::python {
 
@@ -18,8 +19,8 @@ class Packer {
   };
 
   /// `device` may be `infer_device`. With `strided`, arrays need not be contiguous.
-  Packer(ArrayReader& reader, int device, bool strided)
-      : reader_(reader), device_(device), strided_(strided) {}
+  Packer(ArrayReader& reader, RecordChecker& records, int device, bool strided)
+      : reader_(reader), records_(records), device_(device), strided_(strided) {}
 
   /// `destination` has `trail.slot.size` bytes, all zero.
   void pack(const Trail& trail, nb::handle value, std::byte* destination);
@@ -27,18 +28,23 @@ class Packer {
 
   /// That of the arrays so far, or as it was given.
   [[nodiscard]] int device() const { return device_; }
+  /// The PyTorch tensors so far that were given for a pointer that is not to `const`.
+  [[nodiscard]] const std::vector<nb::handle>& writable_tensors() const { return writable_; }
 
  private:
+  bool pack_bytes(const Trail& trail, nb::handle value, std::byte* destination);
   void pack_members(const Trail& trail, nb::handle value, std::byte* destination);
   void pack_elements(const Trail& trail, nb::handle value, std::byte* destination);
 
   ArrayReader& reader_;
+  RecordChecker& records_;
   int device_;
   bool strided_;
   /// The array that decided the device, if one did.
   const detail::Slot* first_ = nullptr;
   /// An attribute may be an array that nothing else holds.
   std::vector<nb::object> kept_;
+  std::vector<nb::handle> writable_;
 };
 
 /// Raises TypeError or ValueError: the slot's name, and then the reason.

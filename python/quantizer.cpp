@@ -27,7 +27,7 @@ class Flat {
   explicit Flat(const Tensor& tensor, std::uintptr_t alignment = 16)
       : original_(tensor.object), data_(tensor.data) {
     if (!tensor.contiguous || std::bit_cast<std::uintptr_t>(data_) % alignment != 0 ||
-        (tensor.element <= Element::bf16 && tensor.is_negated())) {
+        tensor.is_lazy) {
       copy_ = original_.attr("detach")().attr("clone")(
           nb::arg("memory_format") = imported("torch").attr("contiguous_format"));
       data_ = Tensor::of(copy_, tensor.name).data;
@@ -35,9 +35,12 @@ class Flat {
   }
 
   [[nodiscard]] void* data() const { return data_; }
+  /// Call it once the kernel that writes it has been queued.
   void write_back() const {
     if (copy_.is_valid()) {
       original_.attr("detach")().attr("copy_")(copy_);
+    } else {
+      Tensor::bump_version(original_);
     }
   }
 

@@ -18,6 +18,9 @@ struct Torch {
   nb::object module = nb::module_::import_("torch");
   nb::object tensor_type = module.attr("Tensor");
   nb::object is_neg = tensor_type.attr("is_neg");
+  nb::object is_conj = tensor_type.attr("is_conj");
+  nb::object is_inference = tensor_type.attr("is_inference");
+  nb::object increment_version = module.attr("autograd").attr("graph").attr("increment_version");
   /// A PyTorch without CUDA has none.
   nb::object raw_stream = native({"_cuda_getCurrentRawStream"});
   /// In the order of Tensor::Element.
@@ -100,30 +103,6 @@ void read_slowly(Tensor& tensor) {
   }
 }
 
-/// The stride and the size of each axis that has more than one element.
-using Axes = std::vector<std::pair<std::int64_t, std::int64_t>>;
-
-Axes axes_of(const Tensor& tensor) {
-  const auto strides = nb::cast<std::vector<std::int64_t>>(tensor.object.attr("stride")());
-  const auto sizes = tensor.shape();
-  Axes axes;
-  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (sizes[axis] != 1) {
-      axes.emplace_back(strides[axis], sizes[axis]);
-    }
-  }
-  return axes;
-}
-
-/// Whether the elements fill a run of memory, each once, in whatever order.
-bool is_dense(Axes axes) {
-  std::ranges::sort(axes);
-  std::int64_t span = 1;
-  return std::ranges::all_of(axes, [&](const auto& axis) {
-    return axis.first == std::exchange(span, span * axis.second);
-  });
-}
-
 }  // namespace
 
 std::string ArgumentName::text() const {
@@ -139,8 +118,13 @@ bool Tensor::is_one(nb::handle object) {
 
 Tensor Tensor::of(nb::handle object, const ArgumentName& name) {
   Tensor tensor{.object = object, .name = name};
-  if (const auto& abi = torch().abi; !abi || !abi->read(tensor)) {
+  const auto& abi = torch().abi;
+  if (!abi || !abi->read(tensor)) {
     read_slowly(tensor);
+  }
+  if (!abi || !abi->read_bits(tensor)) {
+    tensor.is_lazy = nb::cast<bool>(torch().is_neg(object)) ||
+                     (tensor.element == Element::other && nb::cast<bool>(torch().is_conj(object)));
   }
   return tensor;
 }
@@ -151,8 +135,16 @@ Shape Tensor::shape() const {
   return abi && abi->read_shape(object, sizes) ? sizes : nb::cast<Shape>(object.attr("shape"));
 }
 
-bool Tensor::is_negated() const {
-  return nb::cast<bool>(torch().is_neg(object));
+Axes Tensor::axes() const {
+  const auto strides = nb::cast<Shape>(object.attr("stride")());
+  const Shape sizes = shape();
+  Axes found;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] != 1) {
+      found.emplace_back(strides[axis], sizes[axis]);
+    }
+  }
+  return found;
 }
 
 DType Tensor::dtype() const {
@@ -181,8 +173,14 @@ void Tensor::require_element(Element wanted) const {
 
 void Tensor::require_writable() const {
   const auto repeats = [](const auto& axis) { return axis.first == 0 && axis.second > 1; };
-  if (!contiguous && std::ranges::any_of(axes_of(*this), repeats)) {
+  if (!contiguous && std::ranges::any_of(axes(), repeats)) {
     throw nb::value_error((name.text() + " is expanded: its elements share memory").c_str());
+  }
+}
+
+void Tensor::require_resolved() const {
+  if (is_lazy) {
+    throw nb::value_error((name.text() + " " + lazy_tensor_reason).c_str());
   }
 }
 
@@ -201,6 +199,13 @@ Tensor Tensor::companion(nb::handle other_object, const char* role) const {
   return other;
 }
 
+void Tensor::bump_version(nb::handle object) {
+  const auto& abi = torch().abi;
+  if ((!abi || !abi->bump_version(object)) && !nb::cast<bool>(torch().is_inference(object))) {
+    torch().increment_version(object);
+  }
+}
+
 void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
   if (const auto& abi = torch().abi) {
     for (const nb::handle object : objects) {
@@ -213,7 +218,7 @@ NewTensor new_tensor(const Shape& shape, Tensor::Element element, int device) {
   const nb::object sizes = tuple_of(shape);
   const nb::object& dtype = torch().dtypes.at(static_cast<std::size_t>(element));
   nb::object object;
-  if (torch().abi && !torch().empty_strided.is_none() &&
+  if (torch().abi && torch().abi->can_read() && !torch().empty_strided.is_none() &&
       nb::cast<int>(torch().current_device()) == device) {
     Shape strides(shape.size(), 1);
     for (std::size_t axis = shape.size(); axis > 1; --axis) {
@@ -234,6 +239,7 @@ void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element
   }
   const Tensor tensor = Tensor::of(object, name);
   tensor.require_element(element);
+  tensor.require_resolved();
   if (tensor.count != 1 || tensor.device != device) {
     throw nb::value_error((name.text() + " must be one element on " + device_text(device)).c_str());
   }
@@ -248,45 +254,6 @@ nb::object imported(const char* module) {
 Stream current_stream(int device) {
   // The public torch.cuda.current_stream takes 5 us, and this 0.1.
   return std::bit_cast<Stream>(nb::cast<std::uintptr_t>(torch().raw_stream(device)));
-}
-
-void Staging::align(std::initializer_list<Operand> operands) {
-  bool contiguous = true;
-  for (const auto& [tensor, written] : operands) {
-    if (tensor != nullptr) {
-      contiguous &= tensor->contiguous;
-    }
-  }
-  if (contiguous) {
-    return;
-  }
-  const Axes first = axes_of(*operands.begin()->tensor);
-  const auto is_laid_alike = [&](const Operand& operand) {
-    return operand.tensor == nullptr || axes_of(*operand.tensor) == first;
-  };
-  if (is_dense(first) && std::ranges::all_of(operands, is_laid_alike)) {
-    return;
-  }
-  for (const auto& [tensor, written] : operands) {
-    if (tensor == nullptr || tensor->contiguous) {
-      continue;
-    }
-    if (written) {
-      tensor->require_writable();
-    }
-    const nb::object original = tensor->object.attr("detach")();
-    const nb::object& copy = kept_.emplace_back(original.attr("contiguous")());
-    if (written) {
-      copies_.emplace_back(original, copy);
-    }
-    *tensor = Tensor::of(copy, tensor->name);
-  }
-}
-
-void Staging::write_back() const {
-  for (const auto& [original, copy] : copies_) {
-    original.attr("copy_")(copy);
-  }
 }
 
 }  // namespace opforge::python

@@ -19,7 +19,14 @@ namespace nb = nanobind;
 
 inline constexpr int on_host = -1;
 
+/// Why a lazy tensor is refused, to follow its name.
+inline constexpr const char* lazy_tensor_reason =
+    "has the negative or the conjugate bit, so its memory does not hold its values. Call "
+    "resolve_neg() or resolve_conj() on it first";
+
 using Shape = std::vector<std::int64_t>;
+/// The stride and the size of each axis that has more than one element.
+using Axes = std::vector<std::pair<std::int64_t, std::int64_t>>;
 
 /// Says which argument a tensor is, at no cost until there is an error.
 struct ArgumentName {
@@ -34,7 +41,7 @@ struct ArgumentName {
 /// A view of a tensor's memory. It does not keep the tensor alive.
 struct Tensor {
   enum class Element : std::uint8_t { fp32, fp16, bf16, int64, int8, uint8, other };
-  enum class Part : std::uint8_t { record, storage, autograd };
+  enum class Part : std::uint8_t { record, storage, autograd, version };
 
   nb::handle object;
   ArgumentName name;
@@ -44,6 +51,8 @@ struct Tensor {
   /// A CUDA ordinal, or `on_host`.
   int device = on_host;
   bool contiguous = true;
+  /// It has the negative or the conjugate bit, so its values are not what its memory holds.
+  bool is_lazy = false;
 
   static constexpr Element element_of(DType dtype) { return static_cast<Element>(dtype); }
   /// It does not import PyTorch.
@@ -52,8 +61,7 @@ struct Tensor {
   static Tensor of(nb::handle object, const ArgumentName& name);
 
   [[nodiscard]] Shape shape() const;
-  /// Whether its values are the negatives of what its memory holds.
-  [[nodiscard]] bool is_negated() const;
+  [[nodiscard]] Axes axes() const;
   /// Raises TypeError unless it is fp32, fp16 or bf16.
   [[nodiscard]] DType dtype() const;
   /// Raises TypeError, saying that it must be `wanted`, unless `acceptable`.
@@ -62,9 +70,14 @@ struct Tensor {
   [[nodiscard]] std::string dtype_text() const;
   /// Raises ValueError if it is expanded.
   void require_writable() const;
+  /// Raises ValueError if it is lazy.
+  void require_resolved() const;
   /// The tensor that goes with this one in some role. Raises ValueError unless it has as many
   /// elements, on the same device.
   [[nodiscard]] Tensor companion(nb::handle other_object, const char* role) const;
+
+  /// Tells autograd that the tensor was written. An inference tensor has no version to raise.
+  static void bump_version(nb::handle object);
 
   /// A hint that these will soon be read. Reading thousands of tensors is mostly waiting for
   /// memory.
@@ -89,25 +102,5 @@ nb::object imported(const char* module);
 
 /// PyTorch's current stream.
 Stream current_stream(int device);
-
-/// Lets elementwise ops treat tensors of any strides as flat arrays.
-class Staging {
- public:
-  struct Operand {
-    /// May be null.
-    Tensor* tensor;
-    bool written;
-  };
-
-  /// Afterwards the operands' elements lie in the same order in memory. Mostly they do already, as
-  /// when all are channels-last. Otherwise those that are not contiguous are replaced by copies.
-  void align(std::initializer_list<Operand> operands);
-  /// Copies results back into the tensors that were replaced.
-  void write_back() const;
-
- private:
-  std::vector<nb::object> kept_;
-  std::vector<std::pair<nb::object, nb::object>> copies_;
-};
 
 }  // namespace opforge::python

@@ -7,46 +7,73 @@
 #include <string>
 
 namespace opforge::python {
+namespace {
+
+template <typename Function>
+bool look_up(void* library, const std::string& name, Function*& function) {
+  function = reinterpret_cast<Function*>(::dlsym(library, name.c_str()));
+  return function != nullptr;
+}
+
+}  // namespace
 
 std::optional<TorchAbi> TorchAbi::find(nb::handle torch) {
   void* library = ::dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-  bool complete = library != nullptr;
-  const auto bind = [&]<typename Function>(Function*& function, const std::string& name) {
-    function = complete
-                   ? reinterpret_cast<Function*>(::dlsym(library, ("aoti_torch_" + name).c_str()))
-                   : nullptr;
-    complete = function != nullptr;
+  if (library == nullptr) {
+    return std::nullopt;
+  }
+  TorchAbi abi;
+  abi.bind_c_functions(library);
+  abi.bind_cpp_functions(library);
+  abi.types_ = {torch.attr("Tensor"), torch.attr("nn").attr("Parameter")};
+
+  // An at::Tensor is one pointer, which Python shows as `_cdata`. Where it lies in the object is
+  // not promised, and older releases have a flag before it, so it is looked for in a real tensor.
+  const nb::object sample = torch.attr("empty")(0, nb::arg("device") = "cpu");
+  const auto record = nb::cast<std::uintptr_t>(nb::getattr(sample, "_cdata", nb::int_(0)));
+  for (const std::size_t word : {0, 1}) {
+    abi.handle_word_ = word;
+    const void* const* handle = abi.handle_of(sample);
+    if (handle != nullptr && record != 0 && std::bit_cast<std::uintptr_t>(*handle) == record) {
+      return abi;
+    }
+  }
+  return std::nullopt;
+}
+
+void TorchAbi::bind_c_functions(void* library) {
+  can_read_ = true;
+  const auto bind = [&](auto*& function, const std::string& name) {
+    can_read_ &= look_up(library, "aoti_torch_" + name, function);
   };
   const auto constant = [&](const char* name) {
     std::int32_t (*function)() = nullptr;
     bind(function, name);
-    return complete ? function() : 0;
+    return function != nullptr ? function() : 0;
   };
-  TorchAbi abi;
-  bind(abi.layout_, "get_layout");
-  bind(abi.device_type_, "get_device_type");
-  bind(abi.device_index_, "get_device_index");
-  bind(abi.dtype_, "get_dtype");
-  bind(abi.count_, "get_numel");
-  bind(abi.rank_, "get_dim");
-  bind(abi.sizes_, "get_sizes");
-  bind(abi.contiguous_, "is_contiguous");
-  bind(abi.data_, "get_data_ptr");
-  abi.strided_ = constant("layout_strided");
-  abi.cpu_ = constant("device_type_cpu");
-  abi.cuda_ = constant("device_type_cuda");
-  abi.dtypes_ = {constant("dtype_float32"), constant("dtype_float16"), constant("dtype_bfloat16"),
-                 constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8")};
-  abi.types_ = {torch.attr("Tensor"), torch.attr("nn").attr("Parameter")};
+  bind(layout_, "get_layout");
+  bind(device_type_, "get_device_type");
+  bind(device_index_, "get_device_index");
+  bind(dtype_, "get_dtype");
+  bind(count_, "get_numel");
+  bind(rank_, "get_dim");
+  bind(sizes_, "get_sizes");
+  bind(contiguous_, "is_contiguous");
+  bind(data_, "get_data_ptr");
+  strided_ = constant("layout_strided");
+  cpu_ = constant("device_type_cpu");
+  cuda_ = constant("device_type_cuda");
+  dtypes_ = {constant("dtype_float32"), constant("dtype_float16"), constant("dtype_bfloat16"),
+             constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8")};
+}
 
-  // An at::Tensor is one pointer, which Python shows as `_cdata`. Where it lies in the object is
-  // not promised, so that is checked on a real tensor.
-  const nb::object sample = torch.attr("empty")(0, nb::arg("device") = "cpu");
-  const void* const* handle = abi.handle_of(sample);
-  const bool as_expected =
-      handle != nullptr && std::bit_cast<std::uintptr_t>(*handle) ==
-                               nb::cast<std::uintptr_t>(nb::getattr(sample, "_cdata", nb::int_(0)));
-  return complete && as_expected ? std::optional(std::move(abi)) : std::nullopt;
+// Each name spells out that the function takes a `const at::Tensor&`.
+void TorchAbi::bind_cpp_functions(void* library) {
+  has_cpp_functions_ =
+      look_up(library, "_ZN2at6native6is_negERKNS_6TensorE", is_neg_) &&
+      look_up(library, "_ZN2at6native7is_conjERKNS_6TensorE", is_conj_) &&
+      look_up(library, "_ZN2at6native12is_inferenceERKNS_6TensorE", is_inference_) &&
+      look_up(library, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", bump_version_);
 }
 
 bool TorchAbi::read(Tensor& tensor) const {
@@ -54,7 +81,7 @@ bool TorchAbi::read(Tensor& tensor) const {
   std::int32_t layout = 0;
   std::int32_t type = 0;
   std::int32_t dtype = 0;
-  if (handle == nullptr || layout_(handle, &layout) != 0 || layout != strided_ ||
+  if (!can_read_ || handle == nullptr || layout_(handle, &layout) != 0 || layout != strided_ ||
       device_type_(handle, &type) != 0 || (type != cpu_ && type != cuda_) ||
       (type == cuda_ && device_index_(handle, &tensor.device) != 0) ||
       dtype_(handle, &dtype) != 0 || count_(handle, &tensor.count) != 0 ||
@@ -70,10 +97,35 @@ bool TorchAbi::read_shape(nb::handle object, Shape& shape) const {
   const void* handle = static_cast<const void*>(handle_of(object));
   std::int64_t rank = 0;
   std::int64_t* sizes = nullptr;
-  if (handle == nullptr || rank_(handle, &rank) != 0 || sizes_(handle, &sizes) != 0) {
+  if (!can_read_ || handle == nullptr || rank_(handle, &rank) != 0 || sizes_(handle, &sizes) != 0) {
     return false;
   }
   shape.assign(sizes, sizes + rank);
+  return true;
+}
+
+bool TorchAbi::read_bits(Tensor& tensor) const {
+  const void* handle = static_cast<const void*>(handle_of(tensor.object));
+  if (!has_cpp_functions_ || handle == nullptr) {
+    return false;
+  }
+  tensor.is_lazy =
+      is_neg_(handle) || (tensor.element == Tensor::Element::other && is_conj_(handle));
+  return true;
+}
+
+bool TorchAbi::bump_version(nb::handle object) const {
+  const void* handle = static_cast<const void*>(handle_of(object));
+  if (!has_cpp_functions_ || handle == nullptr) {
+    return false;
+  }
+  try {
+    if (!is_inference_(handle)) {
+      bump_version_(handle);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // An inference tensor whose `data` was replaced no longer says so, and still has no counter.
+  }
   return true;
 }
 
@@ -82,13 +134,16 @@ void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {
   if (handle == nullptr) {
     return;
   }
-  // The record takes three cache lines. Its third and fourth words point to its storage and to its
-  // gradient's holder. Were that to change, nothing would break: any address may be prefetched.
+  // The record takes three cache lines. Its third, fourth and sixth words point to its storage, its
+  // gradient's holder and its version counter. Were that to change, nothing would break: any
+  // address may be prefetched.
   const auto* words = static_cast<const void* const*>(*handle);
   if (part == Tensor::Part::record) {
     for (const std::size_t word : {0, 8, 16}) {
       __builtin_prefetch(static_cast<const void*>(words + word));
     }
+  } else if (part == Tensor::Part::version) {
+    __builtin_prefetch(words[5], /*for writing*/ 1);
   } else {
     __builtin_prefetch(words[part == Tensor::Part::storage ? 2 : 3]);
   }
@@ -97,7 +152,7 @@ void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {
 const void* const* TorchAbi::handle_of(nb::handle object) const {
   const nb::handle type = object.type();
   return type.is(types_[0]) || type.is(types_[1])
-             ? reinterpret_cast<const void* const*>(object.ptr() + 1)
+             ? reinterpret_cast<const void* const*>(object.ptr() + 1) + handle_word_
              : nullptr;
 }
 

@@ -11,15 +11,23 @@
 namespace opforge::python {
 
 /// Reads tensors through PyTorch's stable C interface, which is looked up in the running process.
-/// That takes a fraction of the time of asking through Python or DLPack.
+/// That takes a fraction of the time of asking through Python or DLPack. The interface has nothing
+/// for the lazy bits or the version counter, so four functions of its C++ library serve for those.
 class TorchAbi {
  public:
-  /// Nothing if this PyTorch lacks a function, or does not lay out its objects as expected.
+  /// Nothing if this PyTorch does not lay out its objects as expected.
   static std::optional<TorchAbi> find(nb::handle torch);
 
-  /// False for whatever is out of the ordinary, which Python must then read or explain.
+  /// Whether this PyTorch has all that `read` needs.
+  [[nodiscard]] bool can_read() const { return can_read_; }
+
+  /// These are false if a function is lacking, and for whatever is out of the ordinary. Python must
+  /// then do it, or explain.
   bool read(Tensor& tensor) const;
   bool read_shape(nb::handle object, Shape& shape) const;
+  bool read_bits(Tensor& tensor) const;
+  [[nodiscard]] bool bump_version(nb::handle object) const;
+
   void prefetch(nb::handle object, Tensor::Part part) const;
 
  private:
@@ -30,7 +38,20 @@ class TorchAbi {
   /// The `at::Tensor` inside the object; null unless it is exactly a Tensor or a Parameter.
   [[nodiscard]] const void* const* handle_of(nb::handle object) const;
 
+  void bind_c_functions(void* library);
+  void bind_cpp_functions(void* library);
+
   std::array<nb::object, 2> types_;
+  /// How many words after the object's header the `at::Tensor` lies.
+  std::size_t handle_word_ = 0;
+
+  bool has_cpp_functions_ = false;
+  bool (*is_neg_)(const void* tensor) = nullptr;
+  bool (*is_conj_)(const void* tensor) = nullptr;
+  bool (*is_inference_)(const void* tensor) = nullptr;
+  void (*bump_version_)(const void* tensor) = nullptr;
+
+  bool can_read_ = false;
   Getter<std::int32_t> layout_ = nullptr;
   Getter<std::int32_t> device_type_ = nullptr;
   Getter<std::int32_t> device_index_ = nullptr;

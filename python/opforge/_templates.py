@@ -84,7 +84,7 @@ def _misfit(parameter: Outlined, kind: str) -> int | None:
         return {kind[:-1]: 0, "": 1, "void": 2, "struct": 2}.get(scalar)
     if scalar == "struct" or (kind == "float" and scalar and "float" not in scalar):
         return None
-    usual = {"bool": "bool", "int": "int32", "float": "float32"}.get(kind)
+    usual = {"bool": "bool", "int": "int32", "float": "float32"}.get(kind, kind)
     return 0 if scalar == usual else 1 if not scalar or kind in scalar else 2
 
 
@@ -150,6 +150,8 @@ class Chooser:
             given_text = ", ".join(kind for _, kind in kinds or ())
             choices = "; ".join(k["name"] + k["overload"] for k in best or self.kernels)
             cause = "several kernels" if best or kinds is None else "no kernel"
+            if kinds is not None and all(len(kinds) < len(k["parameters"]) for k in self.kernels):
+                choices += ". A launch gives every argument, even one that has a default"
             raise TypeError(
                 f"{cause} named {self.name} can take ({given_text}). Name one of: {choices}"
             )

@@ -183,6 +183,113 @@ def test_dropping_the_buffer_and_the_handle_loses_nothing(path):
     assert path.read_bytes() == as_bytes(values)
 
 
+# Each gives the tensor's storage other memory, and would free the old.
+MOVES = {
+    "grown": lambda buffer: buffer.resize_(2 * len(buffer)),
+    "freed": lambda buffer: buffer.untyped_storage().resize_(0),
+    "shared": lambda buffer: buffer.share_memory_(),
+}
+# The C library unmaps so large a block when it is freed, and maps the next at the same address.
+LARGE = 33 << 20
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_read_into_a_storage_that_moves_fails_and_harms_no_other_tensor(handle, path, move):
+    path.write_bytes(b"\7" * LARGE)
+    buffer = torch.empty(LARGE, dtype=torch.uint8)
+    address = buffer.data_ptr()
+    handle.async_pread(buffer[:4096], path)
+    handle.async_pread(buffer[4096:], path)
+    MOVES[move](buffer)
+    bystander = torch.zeros(LARGE, dtype=torch.uint8)
+    assert bystander.data_ptr() != address
+    with pytest.raises(
+        RuntimeError, match="swap: the buffer's storage was resized, freed or moved"
+    ):
+        handle.wait()
+    assert not bystander.any()
+    assert handle.sync_pread(bystander, path) == 1
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_write_from_a_storage_that_moves_is_whole_and_then_frees_the_memory(handle, path, move):
+    buffer = torch.full((LARGE,), 7, dtype=torch.uint8)
+    handle.async_pwrite(buffer, path)
+    MOVES[move](buffer)
+    held = resident_bytes()
+    assert handle.wait() == 1
+    assert resident_bytes() < held - LARGE // 2
+    assert path.read_bytes().count(7) == LARGE
+
+
+def test_a_storage_is_its_own_again_after_wait(handle, path):
+    buffer = torch.ones(LARGE, dtype=torch.uint8)
+    handle.async_pwrite(buffer[:10], path)
+    handle.wait()
+    before = resident_bytes()
+    buffer.untyped_storage().resize_(0)
+    assert resident_bytes() < before - LARGE // 2
+    for transfer in (handle.async_pread, handle.async_pwrite, op.deepspeed_memcpy):
+        with pytest.raises(ValueError, match="reaches past its storage"):
+            transfer(buffer, path)
+
+
+def test_shared_memory_stays_shared_during_a_transfer(handle, path):
+    buffer = noise(9000).share_memory_()
+    handle.async_pwrite(buffer, path)
+    assert buffer.is_shared()
+    handle.wait()
+    assert path.read_bytes() == as_bytes(buffer)
+
+
+def test_a_tensor_given_another_storage_leaves_the_read_to_the_old_one(handle, path):
+    path.write_bytes(b"\7" * 100_000)
+    buffer = torch.zeros(100_000, dtype=torch.uint8)
+    view = buffer[:]
+    handle.async_pread(buffer, path)
+    buffer.set_(torch.ones_like(buffer))
+    assert handle.wait() == 1
+    assert (view.unique().item(), buffer.unique().item()) == (7, 1)
+
+
+def test_a_read_into_a_gpus_storage_that_is_freed_fails(handle, path, cuda):
+    path.write_bytes(bytes(9000))
+    buffer = noise(9000).to(cuda)
+    handle.async_pread(buffer, path)
+    MOVES["freed"](buffer)
+    with pytest.raises(RuntimeError, match="storage was resized, freed or moved"):
+        handle.wait()
+
+
+def test_reads_and_copies_raise_the_version_and_writes_do_not(handle, path, device):
+    for buffer in (torch.ones(6, device=device), torch.ones(12, device=device)[::2]):
+        handle.sync_pwrite(buffer, path)
+        versions = [buffer._version]
+        handle.async_pread(buffer, path)
+        versions.append(buffer._version)
+        handle.wait()
+        op.deepspeed_memcpy(buffer, torch.ones_like(buffer))
+        assert 0 == versions[0] < versions[1] < buffer._version
+    dest = torch.ones(6, device=device)
+    op.deepspeed_memcpy(dest, buffer.contiguous())
+    assert dest._version == 1
+
+
+@pytest.mark.parametrize("lazy", [torch.conj, torch._neg_view])
+def test_a_tensor_with_a_lazy_bit_is_moved_by_its_values(handle, path, device, lazy):
+    values = lazy(torch.tensor([1 + 2j, 3 - 4j], device=device))
+    plain, back, copy = torch.zeros_like(values), *(lazy(torch.zeros_like(values)) for _ in "ab")
+    handle.sync_pwrite(values, path)
+    handle.sync_pread(plain, path)
+    handle.sync_pread(back, path)
+    op.deepspeed_memcpy(copy, plain)
+    assert values.tolist() == plain.tolist() == back.tolist() == copy.tolist()
+
+
 def test_threads_share_a_handle(handle, tmp_path):
     results = {}
 

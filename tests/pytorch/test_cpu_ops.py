@@ -143,6 +143,7 @@ def test_the_adapter_for_older_pytorch_passes_the_same_tests():
         "-p",
         "no:cacheprovider",
         str(Path(__file__).with_name("test_adam.py")),
+        str(Path(__file__).with_name("test_optimizer_contract.py")),
         "-k",
         "not 31",
     ]

@@ -4,6 +4,9 @@ import ctypes
 import dataclasses
 import gc
 import math
+import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -111,6 +114,59 @@ def test_a_struct_is_a_dict_a_tuple_an_object_or_its_bytes(layer, cuda):
     for packed in ((2, 40), record, record.tobytes()):
         layer.Unpack(packed, out.zero_(), **ONE)
         assert out.item() == 42
+
+
+def test_a_launch_raises_the_version_of_what_it_may_write(textbook, layer, cuda):
+    out, x = torch.ones(4, device=cuda), torch.ones(4, device=cuda)
+    textbook.convolve(out, x, 4, **ONE)
+    assert (out._version, x._version) == (1, 0)
+    with pytest.raises(ValueError, match="threads"):
+        textbook.convolve(out, x, 4, grid=1, block=2048)
+    assert out._version == 1
+    layer.Apply({"data": x, "shape": (1, 3)}, Options(), **ONE)
+    assert x._version == 1
+    assert textbook.read("taps", torch.empty(5))._version == 1
+    with torch.inference_mode():
+        inferred = torch.zeros(1, device=cuda)
+    layer.Fill(inferred, 2.0, **ONE)
+    assert inferred.item() == 2
+
+
+def test_a_tensor_with_the_negative_or_the_conjugate_bit_is_refused(cuda):
+    copy = opforge.compile("__global__ void copy(float* to, const float2* x) { *to = x->y; }").copy
+    out, x = torch.zeros(1, device=cuda), torch.tensor([2j], device=cuda)
+    with pytest.raises(ValueError, match="'x' has the negative or the conjugate bit"):
+        copy(out, x.conj(), **ONE)
+    with pytest.raises(ValueError, match="'to' has the negative or the conjugate bit"):
+        copy(x.conj().imag, x, **ONE)
+    copy(out, x.conj().resolve_conj(), **ONE)
+    assert out.item() == -2
+
+
+def test_a_variable_takes_no_tensor_with_the_negative_bit(textbook):
+    for copy in (textbook.write, textbook.read):
+        with pytest.raises(ValueError, match="'taps' was given a tensor that has the negative"):
+            copy("taps", torch.tensor([1j]).conj().imag)
+
+
+def test_a_texture_is_cupys_object_or_its_handle(cuda):
+    cupy = pytest.importorskip("cupy")
+    texture, runtime = cupy.cuda.texture, cupy.cuda.runtime
+    values = cupy.arange(4, dtype=cupy.float32)
+    channel = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+    resource = texture.ResourceDescriptor(
+        runtime.cudaResourceTypeLinear, arr=values, chDesc=channel, sizeInBytes=values.nbytes
+    )
+    image = texture.TextureObject(
+        resource, texture.TextureDescriptor(readMode=runtime.cudaReadModeElementType)
+    )
+    source = """__global__ void fetch(float* out, cudaTextureObject_t image) {
+      *out += tex1Dfetch<float>(image, 3);
+    }"""
+    fetch, out = opforge.compile(source).fetch, torch.zeros(1, device=cuda)
+    fetch(out, image, **ONE)
+    fetch(out, image.ptr, **ONE)
+    assert out.item() == 6
 
 
 def test_a_wrong_member_is_named(layer, cuda):
@@ -352,3 +408,18 @@ def test_bad_calls_of_load_and_compile_say_what_is_wrong(tmp_path):
     with pytest.raises(ValueError, match="is built in"):
         opforge.load("cpu_adam", defines=["A"])
     assert opforge.load("cpu_adam").__name__ == "opforge.ops.adam.cpu_adam_op"
+
+
+def test_records_and_textures_are_checked_without_a_gpu():
+    fake_driver = Path(opforge.__file__).parents[2] / "tests/fake_driver"
+    if not fake_driver.is_dir():
+        pytest.skip("this is no build tree, so it has no fake driver")
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("scripts") / "launch_by_value.py"],
+        env=os.environ | {"LD_LIBRARY_PATH": str(fake_driver), "FAKE_CUDA_GPUS": "90"},
+        capture_output=True,
+        text=True,
+        timeout=200,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]

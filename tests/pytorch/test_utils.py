@@ -53,6 +53,8 @@ def test_bytes_share_the_tensors_memory_and_keep_it(device):
         ("flatten", ([torch.ones(2).to_sparse()],), r"tensors\[0\] is torch.sparse_coo"),
         ("unflatten", (torch.ones(3), [torch.ones(2, 2)]), r"flat is \[3\].* 4 elements"),
         ("cast_to_byte_tensor", ([torch.ones(2, 2).T],), r"tensors\[0\] is not contiguous"),
+        ("cast_to_byte_tensor", (torch.tensor([1j]).conj(),), "the conjugate bit"),
+        ("cast_to_byte_tensor", ([torch.tensor([1j]).conj().imag],), r"\[0\] has the negative"),
     ],
 )
 def test_a_wrong_argument_is_named(name, arguments, message):

@@ -37,6 +37,12 @@ def is_plain_memory(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
 
+def span_of(tensor: Tensor) -> int:
+    """Return how many elements of memory lie from its first to its last, both included."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * step for size, step in steps) if tensor.numel() else 0
+
+
 def bytes_of(tensor: Tensor) -> Tensor:
     """Return a contiguous tensor's memory as a flat tensor of bytes."""
     return tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8)

@@ -62,6 +62,10 @@ def unflatten(flat: Tensor, tensors: _Iterable[Tensor]) -> list[Tensor]:
 def _as_bytes(name: str, tensor: Tensor) -> Tensor:
     if not tensor.is_contiguous():
         raise ValueError(f"{name} is not contiguous, so no flat tensor can share its memory")
+    if tensor.is_neg() or tensor.is_conj():
+        raise ValueError(
+            f"{name} has the negative or the conjugate bit, so its memory does not hold its values"
+        )
     return _arguments.bytes_of(tensor)
 
 

@@ -1,22 +1,37 @@
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opforge import _native
-from opforge.ops._optimizer import Closure, Optimizer, Params, evaluate, require_device
+from opforge.ops._optimizer import (
+    Closure,
+    Group,
+    Members,
+    Optimizer,
+    Params,
+    evaluate,
+    require_device,
+)
 
 __all__ = ["DeepSpeedCPUAdagrad"]
+
+# The entries that a sparse gradient names are taken out of a whole tensor into a part, updated
+# there, and put back.
+_Part = tuple[Tensor, tuple[Tensor, ...], Tensor]
 
 
 class DeepSpeedCPUAdagrad(Optimizer):
     """Adagrad on the CPU, in fp32, fp16 and bf16. A sparse gradient touches only its own entries.
 
-    As in DeepSpeed, weight decay enters only the sum of squares, and amsgrad is ignored.
+    As in DeepSpeed, weight decay enters only the sum of squares. amsgrad is ignored, with a
+    warning. PyTorch's ``foreach`` and ``fused`` change nothing.
     """
 
     _STATE_KEYS = ("exp_avg_sq",)
     _SETTINGS = ("fp32_optimizer_states",)
+    _TOLERATES_AMSGRAD = True
 
     def __init__(
         self,
@@ -26,6 +41,9 @@ class DeepSpeedCPUAdagrad(Optimizer):
         weight_decay: float = 0,
         amsgrad: bool = False,
         fp32_optimizer_states: bool = True,
+        *,
+        foreach: bool | None = None,
+        fused: bool | None = None,
     ) -> None:
         self.fp32_optimizer_states = fp32_optimizer_states
         super().__init__(
@@ -37,33 +55,48 @@ class DeepSpeedCPUAdagrad(Optimizer):
         work = []
         for number, group in enumerate(self.param_groups):
             members = self._gather(number, group)
-            params, grads, sums = (
-                list(members.params),
-                list(members.grads),
-                members.column("exp_avg_sq"),
-            )
-            # The entries that a sparse gradient names are taken out, updated, and put back.
-            taken = []
-            for row, grad in enumerate(members.grads):
-                if grad.is_sparse:
-                    summed = grad.coalesce()
-                    entries = tuple(summed.indices())
-                    grads[row] = summed.values()
-                    for column in (params, sums):
-                        whole = column[row].detach()
-                        column[row] = whole[entries]
-                        taken.append((whole, entries, column[row]))
-            batch = _native.AdagradBatch(params, grads, sums, members.describe)
-            require_device(batch, number, group, gpu=False)
-            work.append((members, batch, taken))
+            work.append((members, list(_batches_of(members))))
 
-        for members, batch, taken in work:
-            batch.step(members.group["lr"], members.group["eps"], members.group["weight_decay"])
-            batch.finish()
-            for whole, entries, part in taken:
-                whole[entries] = part
+        for members, batches in work:
+            group = members.group
+            for batch, parts in batches:
+                for whole, entries, part in parts:
+                    part.copy_(whole[entries])
+                batch.step(group["lr"], group["eps"], group["weight_decay"])
+                for whole, entries, part in parts:
+                    whole[entries] = part
             self._commit(members, members.next_steps())
         return loss
 
+    def _options_in_force(self, group: Group) -> Group:
+        return {"fp32_optimizer_states": self.fp32_optimizer_states}
+
     def _state_dtype(self, param: Tensor) -> torch.dtype:
         return torch.float32 if self.fp32_optimizer_states else param.dtype
+
+
+def _batches_of(members: Members) -> Iterator[tuple[_native.AdagradBatch, list[_Part]]]:
+    """One for each run of dense gradients, and one for each sparse gradient, in their order."""
+    sums = members.column("exp_avg_sq")
+
+    def batch_from(first: int, *columns: list[Tensor]) -> _native.AdagradBatch:
+        params, grads, exp_avg_sqs = columns
+        batch = _native.AdagradBatch(
+            params, grads, exp_avg_sqs, lambda role, row: members.describe(role, first + row)
+        )
+        require_device(batch, members.number, members.group, gpu=False)
+        return batch
+
+    first = 0
+    sparse_rows = [row for row, grad in enumerate(members.grads) if grad.is_sparse]
+    for row in (*sparse_rows, len(sums)):
+        dense = slice(first, row)
+        yield batch_from(first, members.params[dense], members.grads[dense], sums[dense]), []
+        first = row + 1
+        if row < len(sums):
+            summed = members.grads[row].coalesce()
+            entries, values = tuple(summed.indices()), summed.values()
+            wholes = members.params[row].detach(), sums[row]
+            param, its_sums = parts = [whole.new_empty(values.shape) for whole in wholes]
+            batch = batch_from(row, [param], [values], [its_sums])
+            yield batch, [(whole, entries, part) for whole, part in zip(wholes, parts, strict=True)]

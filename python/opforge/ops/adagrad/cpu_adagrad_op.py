@@ -4,6 +4,7 @@ from torch import Tensor
 
 from opforge import _native
 from opforge.ops._functions import require_host
+from opforge.ops._options import check_hyperparameters
 
 __all__ = ["adagrad_update", "create_adagrad", "destroy_adagrad"]
 
@@ -12,6 +13,7 @@ def create_adagrad(
     optimizer_id: int, lr: float, eps: float, weight_decay: float, should_log: bool
 ) -> int:
     """There is nothing to keep: each update is given all of these again."""
+    check_hyperparameters({"lr": lr, "eps": eps, "weight_decay": weight_decay})
     return 0
 
 
@@ -32,5 +34,4 @@ def adagrad_update(
     batch = _native.AdagradBatch([param], [grad], [exp_avg_sq], None)
     require_host(batch, "param")
     batch.step(lr, eps, weight_decay)
-    batch.finish()
     return 0

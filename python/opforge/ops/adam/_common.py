@@ -11,7 +11,6 @@ from opforge.ops._optimizer import (
     Group,
     Optimizer,
     State,
-    check_hyperparameters,
     describe,
     require_device,
 )
@@ -31,7 +30,7 @@ class Adam(Optimizer):
         states = _native.StateCursor(self.state)
         batches = []
         for number, group in enumerate(self.param_groups):
-            check_hyperparameters(group)
+            self._check_group(number, group)
             new_state = functools.partial(self._new_state, group=group)
             name = functools.partial(describe, number)
             batch = _native.AdamBatch(
@@ -41,6 +40,20 @@ class Adam(Optimizer):
             batches.append(batch)
         return batches
 
+    def _is_adamw(self, group: Group) -> bool:
+        return bool(group.get("decoupled_weight_decay", self.adam_w_mode))
+
+    def _options_in_force(self, group: Group) -> Group:
+        names = ("adam_w_mode", "adamw_mode", "decoupled_weight_decay")
+        return dict.fromkeys(names, self._is_adamw(group))
+
+    def _loaded_group(self, saved: Group, own: Group) -> Group:
+        group = super()._loaded_group(saved, own)
+        # It agrees with the constructor, and a later change of `adam_w_mode` should still count.
+        if "decoupled_weight_decay" not in own:
+            group.pop("decoupled_weight_decay", None)
+        return group
+
     def _options(self, group: Group, lr: float) -> _native.AdamOptions:
         beta1, beta2 = group["betas"]
         return _native.AdamOptions(
@@ -49,7 +62,7 @@ class Adam(Optimizer):
             beta2,
             group["eps"],
             group["weight_decay"],
-            bool(self.adam_w_mode),
+            self._is_adamw(group),
             bool(group["bias_correction"]),
         )
 

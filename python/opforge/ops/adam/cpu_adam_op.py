@@ -5,6 +5,7 @@ from torch import Tensor
 
 from opforge import _native
 from opforge.ops._functions import require_host
+from opforge.ops._options import check_hyperparameters
 
 __all__ = [
     "adam_copy_supported",
@@ -29,6 +30,9 @@ def create_adam(
     adamw_mode: bool,
     should_log: bool,
 ) -> int:
+    check_hyperparameters(
+        {"lr": lr, "betas": (beta1, beta2), "eps": eps, "weight_decay": weight_decay}
+    )
     _is_adamw[optimizer_id] = bool(adamw_mode)
     return 0
 
@@ -57,7 +61,6 @@ def adam_update(
     )
     batch = _batch_of(step, param, grad, exp_avg, exp_avg_sq)
     batch.step(_native.ON_HOST, options)
-    batch.finish()
     return 0
 
 
@@ -83,7 +86,6 @@ def adam_rollback(
     if param.dtype != torch.float32:
         return -1
     batch.rollback(options)
-    batch.finish()
     return 0
 
 

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from opforge import _native
-from opforge.ops._optimizer import Closure, Group, Params, State, evaluate, laid_like
+from opforge.ops._optimizer import Closure, Group, Params, State, describe, evaluate, laid_like
+from opforge.ops._options import number
+from opforge.ops._overlap import first_overlap
 from opforge.ops.adam._common import Adam
 
 __all__ = ["FusedAdam"]
@@ -20,6 +22,8 @@ class FusedAdam(Adam):
     master_weights: Keep an fp32 copy of each 16-bit parameter, with fp32 state.
     capturable: Count steps on the GPU, so that ``step`` can be captured in a CUDA graph.
         A tensor as ``lr`` implies it, and is read at each replay.
+
+    PyTorch's ``foreach`` and ``fused`` are accepted, and change nothing.
     """
 
     # GradScaler then sets `grad_scale` and `found_inf` around a step, and leaves the rest to us.
@@ -31,7 +35,9 @@ class FusedAdam(Adam):
         "master_weights",
         "capturable",
         "grad_norm",
+        "_is_made",
     )
+    _is_made = False
 
     def __init__(
         self,
@@ -48,10 +54,12 @@ class FusedAdam(Adam):
         max_grad_norm: float | None = None,
         master_weights: bool = False,
         capturable: bool = False,
+        foreach: bool | None = None,
+        fused: bool | None = None,
     ) -> None:
         if amsgrad:
             raise RuntimeError("FusedAdam has no amsgrad variant")
-        if max_grad_norm is not None and not max_grad_norm >= 0:
+        if max_grad_norm is not None and not number("max_grad_norm", max_grad_norm) >= 0:
             raise ValueError(f"max_grad_norm is {max_grad_norm}, and must be at least 0")
         self.adam_w_mode = 1 if adam_w_mode else 0
         self.set_grad_none = set_grad_none
@@ -68,18 +76,28 @@ class FusedAdam(Adam):
             "step": 0,
         }
         super().__init__(params, defaults)
+        self._require_masters_apart()
+        self._is_made = True
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
+        try:
+            # The constructor checks all of its groups at once.
+            if self._is_made:
+                self._require_masters_apart()
+        except ValueError:
+            self.param_groups.pop()
+            raise
         self._prepare_for_capture()
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        rates = [group["lr"] for group in self.param_groups]
-        super().load_state_dict(state_dict)
-        for group, rate in zip(self.param_groups, rates, strict=True):
+    def _install(
+        self, state: dict[Any, Any], saved: dict[str, Any], old_groups: list[Group]
+    ) -> None:
+        super()._install(state, saved, old_groups)
+        for group, old in zip(self.param_groups, old_groups, strict=True):
             # The caller may hold a tensor rate, so it stays, and takes the saved value.
-            saved = float(group["lr"])
-            group["lr"] = rate.fill_(saved) if isinstance(rate, Tensor) else saved
+            rate, value = old["lr"], float(group["lr"])
+            group["lr"] = rate.fill_(value) if isinstance(rate, Tensor) else value
         self._prepare_for_capture()
 
     def zero_grad(self, set_to_none: bool | None = None) -> None:
@@ -113,7 +131,7 @@ class FusedAdam(Adam):
                     _on(device, grad_scale),
                     _on(device, found_inf),
                 )
-            batch.finish()
+            batch.commit()
         return loss
 
     def _measure(
@@ -143,6 +161,24 @@ class FusedAdam(Adam):
                     if not self.state.get(param):
                         self.state[param] = self._new_state(param, group)
                     _counter(param, self.state[param])
+
+    def _require_masters_apart(self) -> None:
+        """Each would be set from a copy of its own, and so undo the other's update."""
+        places = {
+            param: (index, row)
+            for index, group in enumerate(self.param_groups if self.master_weights else [])
+            for row, param in enumerate(group["params"])
+            if self._has_master(param)
+        }
+        if pair := first_overlap(places):
+            first, second = (describe(places[each][0], "param", places[each][1]) for each in pair)
+            raise ValueError(f"{first} overlaps {second}, which master_weights does not allow")
+
+    def _options_in_force(self, group: Group) -> Group:
+        return super()._options_in_force(group) | {
+            "max_grad_norm": self.max_grad_norm,
+            "master_weights": self.master_weights,
+        }
 
     def _has_master(self, param: Tensor) -> bool:
         return self.master_weights and param.dtype in (torch.float16, torch.bfloat16)

@@ -52,4 +52,3 @@ def multi_tensor_adam(
                 lr, beta1, beta2, eps, weight_decay, mode == 1, bool(bias_correction)
             ),
         )
-    batch.finish()

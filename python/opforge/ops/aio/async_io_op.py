@@ -74,7 +74,7 @@ class aio_handle(_pinned.PinHandle):  # noqa: N801 (DeepSpeed's name)
         # The queue orders what it sees, and it sees neither staging nor validating. Reads into a
         # GPU overlap all the same, since they land in order.
         lands_later = later and buffer.is_cuda and not writes and not validate
-        on_its_own = validate or (transfer.is_staged and not buffer.is_cuda)
+        on_its_own = validate or not (buffer.is_cuda or transfer.is_held)
         if on_its_own or (buffer.is_cuda and self._reads_into_gpu and not lands_later):
             self._settle()
         transfer.start()
@@ -215,6 +215,7 @@ def deepspeed_memcpy(dest: Tensor, src: Tensor) -> int:
         apart = abs(dest.data_ptr() - src.data_ptr()) >= src.nbytes
         source = src if apart else src.clone()
         _native.concatenate(dest.data_ptr(), [(source.data_ptr(), source.nbytes)])
+        _native.bump_version(dest)
     else:
         dest.detach().copy_(src.detach().reshape(dest.shape).clone())
     return 0

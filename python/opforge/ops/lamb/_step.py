@@ -14,5 +14,4 @@ def run(
             batch.workspace_floats(device), dtype=torch.float32, device=f"cuda:{device}"
         )
         ratios[device] = workspace[: batch.step(device, options, workspace, divisor)]
-    batch.finish()
     return ratios

@@ -5,7 +5,15 @@ import torch
 from torch import Tensor
 
 from opforge import _native
-from opforge.ops._optimizer import Closure, Members, Optimizer, Params, evaluate, require_device
+from opforge.ops._optimizer import (
+    Closure,
+    Group,
+    Members,
+    Optimizer,
+    Params,
+    evaluate,
+    require_device,
+)
 from opforge.ops.lamb._step import run
 
 __all__ = ["FusedLamb"]
@@ -14,7 +22,10 @@ _PerParameter = Iterable[Tensor | None] | Iterable[Iterable[Tensor | None]]
 
 
 class FusedLamb(Optimizer):
-    """LAMB on the GPU, in fp32, fp16 and bf16. Its state is always fp32."""
+    """LAMB on the GPU, in fp32, fp16 and bf16. Its state is always fp32.
+
+    PyTorch's ``foreach`` and ``fused`` are accepted, and change nothing.
+    """
 
     _SETTINGS = ("eps_mode", "_ratios")
 
@@ -31,13 +42,12 @@ class FusedLamb(Optimizer):
         max_coeff: float = 10.0,
         min_coeff: float = 0.01,
         amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        fused: bool | None = None,
     ) -> None:
         if amsgrad:
             raise RuntimeError("FusedLamb has no amsgrad variant")
-        if not 0 <= min_coeff <= max_coeff:
-            raise ValueError(
-                f"min_coeff is {min_coeff}, and must be from 0 to max_coeff, which is {max_coeff}"
-            )
         self.eps_mode = 0 if eps_inside_sqrt else 1
         self._ratios: list[tuple[list[Tensor], dict[int, Tensor]]] = []
         defaults = {
@@ -162,6 +172,9 @@ class FusedLamb(Optimizer):
             [batch], batch.devices[0], max_norm, workspace.new_full((), scale), workspace
         )
         return 1.0, workspace[1]
+
+    def _options_in_force(self, group: Group) -> Group:
+        return {"eps_inside_sqrt": self.eps_mode == 0, "max_grad_norm": group["max_grad_norm"]}
 
     def _state_dtype(self, param: Tensor) -> torch.dtype:
         return torch.float32
