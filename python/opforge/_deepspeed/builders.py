@@ -116,11 +116,10 @@ def _correct_table(builder: type[Any]) -> None:
 def _bind_builder(ours: type[op_builder.OpBuilder], module: ModuleType) -> None:
     """Without a GPU, DeepSpeed may bind the name to a builder that only raises."""
     name = ours.__name__
-    if vars(module)[name].NAME == ours.NAME:
-        return
-    builders = importlib.import_module(f"deepspeed.ops.op_builder.{ours.NAME}")
     for holder in (module, sys.modules["deepspeed.ops.op_builder"]):
-        vars(holder)[name] = getattr(builders, name)
+        if name in vars(holder) and getattr(vars(holder)[name], "NAME", None) != ours.NAME:
+            builders = importlib.import_module(f"deepspeed.ops.op_builder.{ours.NAME}")
+            vars(holder)[name] = getattr(builders, name)
 
 
 def _list_missing_ops(module: ModuleType) -> None:
