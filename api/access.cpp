@@ -3,6 +3,7 @@
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/module.hpp"
 #include "builder/runtime/placement.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::detail {
 
@@ -37,6 +38,10 @@ const std::vector<Slot>& Access::parameters(const Kernel& kernel, int device) {
 
 void Access::launch(const Kernel& kernel, const Launch& config, Arguments arguments) {
   kernel.launch_erased(config, arguments);
+}
+
+void Access::set_interruption_check(void (*check)()) {
+  internal::set_interruption_check(check);
 }
 
 Misfit Access::convert(const Slot& slot, const ArgumentType& given, const void* value,

@@ -32,10 +32,8 @@ std::optional<std::chrono::milliseconds> duration_in(const char* variable) {
 
 RemoteSettings remote_at(const std::string& url) {
   RemoteSettings remote{.address = RedisAddress::parse(url),
-                        .secret = environment_text("OPFORGE_REMOTE_SECRET").value_or(""),
+                        .secret = environment_secret("OPFORGE_REMOTE_SECRET").value_or(""),
                         .read_only = environment_flag("OPFORGE_REMOTE_READ_ONLY", false)};
-  // A file that a secret is read from often ends in a line break.
-  remote.secret = std::string(trim(remote.secret));
   if (remote.secret.empty()) {
     throw Error(ErrorCode::invalid_argument,
                 "what comes from it gets executed, so it needs OPFORGE_REMOTE_SECRET too");
@@ -65,7 +63,7 @@ Settings Settings::from_environment() {
   if (const Path own = installation_folder() / "prebuilt"; is_folder(own)) {
     settings.bundles.push_back(own);
   }
-  const bool no_nvrtc = to_lower(trim(environment_text("OPFORGE_NVRTC").value_or(""))) == "none";
+  const bool no_nvrtc = to_lower(environment_text("OPFORGE_NVRTC").value_or("")) == "none";
   settings.nvrtc = no_nvrtc ? "none" : environment_path("OPFORGE_NVRTC");
   settings.jit = environment_flag("OPFORGE_JIT", true);
   settings.record = environment_path("OPFORGE_RECORD");

@@ -7,7 +7,8 @@
 namespace opforge::internal {
 namespace {
 
-constexpr int busy_timeout_ms = 5000;
+/// Short, since a wait under the ForkBarrier cannot be interrupted.
+constexpr int busy_timeout_ms = 400;
 
 }  // namespace
 
@@ -76,6 +77,9 @@ void Database::check(int status) const {
   // SQLITE_ERROR is what a fixed, valid statement gives when the tables are not ours.
   if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB || status == SQLITE_ERROR) {
     throw DamagedDatabase(message);
+  }
+  if (status == SQLITE_BUSY) {
+    throw BusyDatabase(message);
   }
   throw Error(ErrorCode::io, message);
 }

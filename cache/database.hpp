@@ -10,6 +10,7 @@
 
 #include "opforge/error.hpp"
 #include "support/fork.hpp"
+#include "support/safe_io.hpp"
 
 struct sqlite3;
 struct sqlite3_stmt;
@@ -20,6 +21,12 @@ namespace opforge::internal {
 class DamagedDatabase : public Error {
  public:
   explicit DamagedDatabase(const std::string& message) : Error(ErrorCode::io, message) {}
+};
+
+/// Another connection holds the database. Try again with a new one.
+class BusyDatabase : public Error {
+ public:
+  explicit BusyDatabase(const std::string& message) : Error(ErrorCode::io, message) {}
 };
 
 /// A short-lived SQLite connection. A fork waits until it is closed.
@@ -53,6 +60,7 @@ class Database {
   void check(int status) const;
 
   ForkBarrier barrier_;
+  QuietWrites quiet_;
   std::string path_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_;
 };

@@ -5,23 +5,39 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "support/error.hpp"
 #include "support/fork.hpp"
 #include "support/log.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::internal {
+namespace {
+
+std::string signature() {
+  return '\0' + own_process_name();
+}
+
+}  // namespace
 
 KeyLock::KeyLock(Path path) : path_(std::move(path)) {
   make_folders(path_.parent_path());
   // A forked child would share the lock, and keep it alive after its holder is killed.
   const ForkBarrier barrier;
-  file_ = File::open(path_, O_RDWR | O_CREAT | O_NOFOLLOW);
+  try {
+    file_ = File::open(path_, O_RDWR | O_CREAT | O_EXCL);
+    // Whoever makes the file nearly always gets the lock, and may be stopped the moment it does.
+    set_text(signature());
+  } catch (const Error&) {
+    file_ = File::open(path_, O_RDWR | O_CREAT | O_NOFOLLOW);
+  }
   close_on_fork(file_.descriptor());
 }
 
 KeyLock::~KeyLock() {
+  if (held_ && !has_failure_) {
+    set_text("");
+  }
   if (held_) {
     remove_file(path_);
   }
@@ -33,6 +49,7 @@ KeyLock::~KeyLock() {
 KeyLock::Outcome KeyLock::wait(std::chrono::steady_clock::time_point deadline) {
   // flock cannot time out, and a signal to interrupt it is not a library's to use. So it is polled.
   std::chrono::milliseconds pause(1);
+  Wait wait([this] { return holder(); });
   while (::flock(file_.descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno == ESTALE) {
       return Outcome::finished;
@@ -43,7 +60,7 @@ KeyLock::Outcome KeyLock::wait(std::chrono::steady_clock::time_point deadline) {
     if (std::chrono::steady_clock::now() >= deadline) {
       return Outcome::timed_out;
     }
-    std::this_thread::sleep_for(pause);
+    wait.sleep(pause);
     pause = std::min(2 * pause, std::chrono::milliseconds(16));
   }
   held_ = is_linked();
@@ -51,13 +68,28 @@ KeyLock::Outcome KeyLock::wait(std::chrono::steady_clock::time_point deadline) {
     return Outcome::finished;
   }
   // A holder that was killed may have left its failure behind.
-  if (::ftruncate(file_.descriptor(), 0) != 0) {
-    fail_io("empty", path_.native());
-  }
+  set_text(signature());
   return Outcome::held;
 }
 
 std::string KeyLock::failure() const {
+  const std::string left = text();
+  return left.starts_with('\0') ? "" : left;
+}
+
+void KeyLock::leave_failure(std::string_view message) {
+  set_text(message);
+  has_failure_ = true;
+}
+
+std::string KeyLock::holder() const {
+  const std::string left = text();
+  return formatted("{}, which holds a lock in {}. If it is stopped, continue it or end it.",
+                   left.starts_with('\0') ? left.substr(1, 300) : "another process",
+                   path_.parent_path().native());
+}
+
+std::string KeyLock::text() const {
   try {
     return file_.read_all(std::uint64_t{1} << 26);
   } catch (const Error&) {
@@ -65,11 +97,14 @@ std::string KeyLock::failure() const {
   }
 }
 
-void KeyLock::leave_failure(std::string_view message) const {
+void KeyLock::set_text(std::string_view text) const {
   try {
-    file_.write(message);
+    if (::ftruncate(file_.descriptor(), 0) != 0 || ::lseek(file_.descriptor(), 0, SEEK_SET) != 0) {
+      fail_io("empty", path_.native());
+    }
+    file_.write(text);
   } catch (const Error& error) {
-    log_debug("those waiting will compile for themselves: {}", error.what());
+    log_debug("those waiting will not be told: {}", error.what());
   }
 }
 

@@ -10,6 +10,7 @@
 #include "cache/location.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -19,6 +20,7 @@ constexpr std::int64_t reconcile_after_seconds = 600;
 /// No compile runs this long, so a lock or a temporary file of this age has been abandoned.
 constexpr std::int64_t abandoned_after_seconds = 3600;
 constexpr std::int64_t forgotten_after_seconds = 30 * 24 * 3600;
+constexpr double longest_index_wait_seconds = 5;
 /// Hits past this go uncounted until the index takes in the journal.
 constexpr std::uint64_t largest_hit_journal = 1 << 20;
 
@@ -46,6 +48,28 @@ void remove_older(const Path& folder, std::int64_t seconds) {
 void remove_index(const Path& file) {
   remove_file(file.native() + "-journal");
   remove_file(file);
+}
+
+/// SQLite would make a file that only its owner can write, whatever the umask.
+void share_index(const Path& file) {
+  constexpr mode_t mode = 0664;
+  const auto status = status_of(file);
+  if (!status) {
+    // Not by open(2): closing a descriptor would drop the locks that other threads have on it.
+    ::mknod(file.c_str(), S_IFREG | mode, 0);
+    return;
+  }
+  // An earlier release left it so. Whoever does not own it can still replace it by a copy.
+  const mode_t folder = status_of(file.parent_path()).value_or(FileStatus{}).st_mode;
+  if ((status->st_mode & S_IRWXG) == S_IRGRP && (folder & S_IWGRP) != 0 &&
+      ::chmod(file.c_str(), status->st_mode | S_IWGRP) != 0) {
+    try {
+      const std::string bytes = File::open(file, O_RDONLY).read_all(largest_blob);
+      write_atomically(file, bytes, file.parent_path() / "tmp", mode);
+    } catch (const Error& error) {
+      log_debug("{}", error.what());
+    }
+  }
 }
 
 }  // namespace
@@ -93,8 +117,12 @@ BlobFile Store::write(const Digest& key, const Blob& blob) const {
 }
 
 void Store::admit(const BlobFile& file, const Blob& blob) const {
+  bool is_added = false;
   with_index([&](Index& index) {
-    index.add(file, blob);
+    if (!is_added) {
+      index.add(file, blob);
+      is_added = true;
+    }
     const auto age = std::abs(std::time(nullptr) - index.reconciled_at().value_or(0));
     if (index.total_bytes() > capacity_ || age > reconcile_after_seconds) {
       refresh(index);
@@ -181,16 +209,27 @@ void Store::with_index(const std::function<void(Index&)>& work) const {
     return;  // Nothing was ever stored, and looking must not create anything.
   }
   const auto run_on = [&](const std::string& path) {
-    Index index(path);
-    work(index);
+    for (const Stopwatch watch;; check_interruption()) {
+      try {
+        Index index(path);
+        work(index);
+        return;
+      } catch (const BusyDatabase&) {
+        if (watch.seconds() > longest_index_wait_seconds) {
+          throw;
+        }
+      }
+    }
   };
   try {
     const Path file = index_folder() / "index.sqlite";
     try {
+      share_index(file);
       run_on(file);
     } catch (const DamagedDatabase& error) {
       warn_about_cache(formatted("{}. It is rebuilt from the blobs.", error.what()));
       remove_index(file);
+      share_index(file);
       run_on(file);
     }
   } catch (const Error& error) {

@@ -69,6 +69,7 @@ class Store {
  private:
   [[nodiscard]] Path index_folder() const;
   /// Runs `work` on the index: rebuilt if it is damaged, and built in memory if it cannot be used.
+  /// So `work` may run more than once.
   void with_index(const std::function<void(Index&)>& work) const;
   void note_hit(const Digest& key) const;
   void refresh(Index& index) const;

@@ -1,9 +1,6 @@
-#include <unistd.h>
-
-#include <csignal>
-
 #include "builder/compile/prebuild.hpp"
 #include "cli/flags.hpp"
+#include "cli/process.hpp"
 #include "cli/terminal.hpp"
 #include "ops/catalog.hpp"
 #include "support/format.hpp"
@@ -20,20 +17,6 @@ struct BuildFlags {
   Strings records;
   std::string output;
 };
-
-/// There is nothing to clean up: a cache is sound at every instant, and the helpers die with us.
-void say_so_on_interrupt() {
-  const auto previous = std::signal(SIGINT, [](int signal) {
-    constexpr std::string_view message =
-        "\nopforge: interrupted. What was built stays in the cache.\n";
-    [[maybe_unused]] const auto written = ::write(STDERR_FILENO, message.data(), message.size());
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
-  });
-  if (previous == SIG_IGN) {
-    std::signal(SIGINT, SIG_IGN);
-  }
-}
 
 Json json_of(const PrebuildResult& result) {
   Json skipped = Json::array();
@@ -58,7 +41,7 @@ int run_build(BuildFlags flags, bool json) {
   if (!flags.output.empty()) {
     options.output = flags.output;
   }
-  say_so_on_interrupt();
+  say_on_interrupt("\nopforge: interrupted. What was built stays in the cache.\n");
   const Stopwatch watch;
   Resolver resolver(Settings::from_environment());
   const PrebuildResult result = prebuild(resolver, builtin_catalog(), options);

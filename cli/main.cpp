@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "cli/commands.hpp"
+#include "cli/process.hpp"
 #include "cli/terminal.hpp"
 #include "opforge/error.hpp"
 #include "support/json.hpp"
@@ -41,7 +42,9 @@ int parse_and_run(int count, char** arguments) {
         std::count(arguments, arguments + count, std::string_view("--json")) > 0) {
       print_line(json_text({{"errors", {error.what()}}}));
     }
-    return app.exit(error) == 0 ? exit_done : exit_bad_usage;
+    const CLI::Error shown(error.get_name(), detail::printable(error.what()),
+                           error.get_exit_code());
+    return app.exit(shown) == 0 ? exit_done : exit_bad_usage;
   }
   if (!invocation.run) {
     std::fputs(app.help().c_str(), stderr);
@@ -59,10 +62,11 @@ int parse_and_run(int count, char** arguments) {
 }  // namespace opforge::internal
 
 int main(int count, char** arguments) {
+  opforge::internal::set_up_process();
   try {
     return opforge::internal::parse_and_run(count, arguments);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "opforge: error: %s\n", error.what());
+    opforge::internal::print_error(error.what());
     return opforge::internal::exit_failed;
   }
 }

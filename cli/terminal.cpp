@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "opforge/detail/printable.hpp"
 #include "support/environment.hpp"
 #include "support/format.hpp"
+#include "support/hash.hpp"
 #include "support/log.hpp"
 
 namespace opforge::internal {
@@ -16,17 +18,25 @@ bool is_terminal(int descriptor) {
   return ::isatty(descriptor) != 0 && environment_text("TERM") != "dumb";
 }
 
+/// Stands for the escape character of our own colours until they are printed. No source can hold
+/// it.
+const std::string& own_escape() {
+  static const std::string mark = random_name();
+  return mark;
+}
+
 }  // namespace
 
 std::string painted(std::string_view text, Colour colour) {
   if (!is_terminal(STDOUT_FILENO) || environment_text("NO_COLOR")) {
     return std::string(text);
   }
-  return formatted("\033[{}m{}\033[0m", static_cast<int>(colour), text);
+  return formatted("{0}[{1}m{2}{0}[0m", own_escape(), static_cast<int>(colour), text);
 }
 
 void print_line(std::string_view line) {
-  std::fwrite(line.data(), 1, line.size(), stdout);
+  const std::string shown = replace_all(detail::printable(line), own_escape(), "\033");
+  std::fwrite(shown.data(), 1, shown.size(), stdout);
   std::fputc('\n', stdout);
 }
 

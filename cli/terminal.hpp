@@ -11,10 +11,10 @@ namespace opforge::internal {
 
 enum class Colour : int { red = 31, green = 32, yellow = 33 };
 
-/// Coloured only if stdout is a terminal and NO_COLOR is not set.
+/// For `print_line`. Coloured only if stdout is a terminal and NO_COLOR is not set.
 std::string painted(std::string_view text, Colour colour);
 
-/// Writes a line to stdout.
+/// Writes a line to stdout. Escape codes are spelled out, except for those of `painted`.
 void print_line(std::string_view line);
 /// Writes rows to stdout in aligned columns.
 void print_table(const std::vector<Strings>& rows);

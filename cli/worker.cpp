@@ -5,6 +5,7 @@
 
 #include "builder/probe/host.hpp"
 #include "cli/flags.hpp"
+#include "cli/process.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -38,7 +39,11 @@ int run(const WorkerFlags& flags) {
   ::unsetenv("OPFORGE_REMOTE");
   ::unsetenv("OPFORGE_REMOTE_SECRET");
 
-  // It inherits the mask too, and so goes on when a signal is sent to the whole process group.
+  // Whoever reads the log may go away.
+  std::signal(SIGPIPE, SIG_IGN);
+
+  // A compile inherits the mask too, and so goes on when a signal is sent to the whole process
+  // group.
   sigset_t signals{};
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
@@ -47,7 +52,9 @@ int run(const WorkerFlags& flags) {
   const auto await_stop = [&] {
     int received = 0;
     ::sigwait(&signals, &received);
-    // A second one ends the worker at once.
+    // A second one ends the worker at once, even if it was started with them ignored.
+    end_on(SIGINT);
+    end_on(SIGTERM);
     ::pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   };
   const auto slots = static_cast<std::size_t>(flags.jobs > 0 ? flags.jobs : usable_cpu_count());

@@ -38,6 +38,8 @@ if(OPFORGE_PYTHON)
   if(NOT Python_Development.Module_FOUND)
     list(APPEND missing "Python.h: python3-dev")
   endif()
+  # See python/interruption.cpp.
+  add_link_options(LINKER:--wrap=PyEval_RestoreThread)
 endif()
 
 if(missing)

@@ -1,4 +1,5 @@
 include(CMakePackageConfigHelpers)
+include("${CMAKE_CURRENT_LIST_DIR}/switch.cmake")
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/opforge")
 
@@ -16,7 +17,8 @@ install(FILES "${PROJECT_BINARY_DIR}/opforgeConfigVersion.cmake" DESTINATION "${
 
 # DeepSpeed's switches choose ops too. `opforge build --all` itself leaves out those set to 0.
 set(to_prebuild "")
-if(OPFORGE_PREBUILD OR "$ENV{DS_BUILD_OPS}")
+opforge_switch(DS_BUILD_OPS wants_all)
+if(OPFORGE_PREBUILD OR wants_all)
   set(to_prebuild --all)
 else()
   file(GLOB manifests RELATIVE "${PROJECT_SOURCE_DIR}/ops" ops/*/op.toml)
@@ -24,7 +26,8 @@ else()
   # The last is another name for an op, and has no folder.
   foreach(op IN LISTS ops ITEMS stochastic_transformer)
     string(TOUPPER "DS_BUILD_${op}" variable)
-    if("$ENV{${variable}}")
+    opforge_switch(${variable} is_wanted)
+    if(is_wanted)
       list(APPEND to_prebuild ${op})
     endif()
   endforeach()

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "python/batch.hpp"
+#include "python/interruption.hpp"
 #include "python/launcher.hpp"
 
 namespace nb = nanobind;
@@ -24,16 +25,22 @@ void translate_bad_input(const std::exception_ptr& failure, void* /*unused*/) {
   }
 }
 
+/// YAML makes a number or a list of an arch list, and the text of either is one again.
+std::string report_json(nb::handle arch) {
+  const auto list = nb::cast<std::string>(nb::str(arch));
+  const nb::gil_scoped_release released;
+  return opforge::Builder().report_json(list);
+}
+
 }  // namespace
 
 NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   // What is alive at exit, in a traceback or a daemon thread, is no leak to tell users of.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_bad_input);
+  opforge::python::let_signals_interrupt();
   module.def("version", opforge::version);
-  module.def(
-      "report_json", [](const std::string& arch) { return opforge::Builder().report_json(arch); },
-      nb::call_guard<nb::gil_scoped_release>());
+  module.def("report_json", report_json);
   module.def(
       "obstacle", [](const std::string& op) { return opforge::Builder().obstacle(op); },
       nb::call_guard<nb::gil_scoped_release>());

@@ -13,7 +13,9 @@
 
 #include "support/error.hpp"
 #include "support/fields.hpp"
+#include "support/safe_io.hpp"
 #include "support/stopwatch.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -37,15 +39,37 @@ pid_t spawn(const Path& program, int input) {
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   // The caller's stdout may have to hold JSON and nothing else.
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  // Ctrl-C reaches the whole process group, and what it means is the caller's to decide.
+  sigset_t blocked{};
+  ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  sigaddset(&blocked, SIGINT);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   std::string name = program.native();
   const std::array<char*, 2> arguments = {name.data(), nullptr};
   pid_t id = -1;
-  const int error = posix_spawn(&id, name.c_str(), &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawn(&id, name.c_str(), &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
     fail_io("start", name, error);
   }
   return id;
+}
+
+std::string ending_of(std::optional<int> status) {
+  if (!status) {
+    return "ended without an answer";
+  }
+  return WIFSIGNALED(*status) ? formatted("was ended by signal {}", WTERMSIG(*status))
+                              : formatted("exited with status {}", WEXITSTATUS(*status));
+}
+
+bool is_crash(int status) {
+  return WIFSIGNALED(status) && (WTERMSIG(status) == SIGSEGV || WTERMSIG(status) == SIGABRT);
 }
 
 }  // namespace
@@ -54,25 +78,30 @@ bool Channel::send(const Strings& message) const {
   const std::string frame = pack_fields({pack_fields(message)});
   for (std::string_view rest = frame; !rest.empty();) {
     const auto count =
-        TEMP_FAILURE_RETRY(::send(socket_.descriptor(), rest.data(), rest.size(), MSG_NOSIGNAL));
-    if (count < 0) {
+        ::send(socket_.descriptor(), rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (count >= 0) {
+      rest.remove_prefix(count);
+    } else if (errno == EAGAIN) {
+      check_interruption();
+      pollfd request{.fd = socket_.descriptor(), .events = POLLOUT, .revents = 0};
+      ::poll(&request, 1, wait_slice.count());
+    } else {
       return false;
     }
-    rest.remove_prefix(count);
   }
   return true;
 }
 
 bool Channel::wait(std::chrono::milliseconds limit) const {
   // Counting slices, not reading a clock: time spent suspended (Ctrl-Z) is not held against anyone.
-  constexpr std::chrono::milliseconds slice(100);
   pollfd request{.fd = socket_.descriptor(), .events = POLLIN, .revents = 0};
   while (limit.count() > 0) {
+    check_interruption();
     const Stopwatch watch;
-    if (::poll(&request, 1, slice.count()) > 0) {
+    if (::poll(&request, 1, wait_slice.count()) > 0) {
       return true;
     }
-    limit -= std::min(slice, std::chrono::ceil<std::chrono::milliseconds>(watch.elapsed()));
+    limit -= std::min(wait_slice, std::chrono::ceil<std::chrono::milliseconds>(watch.elapsed()));
   }
   return false;
 }
@@ -95,8 +124,8 @@ ChildProcess::ChildProcess(const Path& program) : program_(program) {
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) != 0) {
     fail_io("make a socket for", program.native());
   }
-  channel_.emplace(File(sockets[0], program));
-  const File theirs(sockets[1], program);
+  channel_.emplace(File(above_standard_streams(sockets[0]), program));
+  const File theirs(above_standard_streams(sockets[1]), program);
   id_ = spawn(program, theirs.descriptor());
 }
 
@@ -117,10 +146,15 @@ Strings ChildProcess::ask(const Strings& question, std::chrono::milliseconds lim
     }
     alive = answer.has_value();
   }
-  fail(ErrorCode::io, "{} {}", program_.filename().native(), stop());
+  const std::optional<int> status = stop();
+  const std::string message = formatted("{} {}", program_.filename().native(), ending_of(status));
+  if (status && is_crash(*status)) {
+    throw Crash(message);
+  }
+  throw Error(ErrorCode::io, message);
 }
 
-std::string ChildProcess::stop() {
+std::optional<int> ChildProcess::stop() {
   const pid_t id = std::exchange(id_, -1);
   int status = 0;
   pid_t reaped = id < 0 ? -1 : ::waitpid(id, &status, WNOHANG);
@@ -133,13 +167,7 @@ std::string ChildProcess::stop() {
     reaped = ::waitpid(id, &status, WNOHANG);
   }
   channel_.reset();
-  if (reaped <= 0) {
-    return "ended without an answer";
-  }
-  if (WIFSIGNALED(status)) {
-    return formatted("was ended by signal {}", WTERMSIG(status));
-  }
-  return formatted("exited with status {}", WEXITSTATUS(status));
+  return reaped > 0 ? std::optional(status) : std::nullopt;
 }
 
 }  // namespace opforge::internal

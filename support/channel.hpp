@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "opforge/error.hpp"
 #include "support/file.hpp"
 #include "support/text.hpp"
 
@@ -27,6 +28,12 @@ class Channel {
   File socket_;
 };
 
+/// A child ended as one does that runs out of stack or memory, and not by another's hand.
+class Crash : public Error {
+ public:
+  explicit Crash(const std::string& message) : Error(ErrorCode::io, message) {}
+};
+
 /// A child process that answers messages on its standard input. It is killed when this is dropped.
 class ChildProcess {
  public:
@@ -38,12 +45,12 @@ class ChildProcess {
 
   /// Sends a question and does not wait. The next `ask` takes its answer, and drops it.
   void tell(const Strings& question);
-  /// Throws if the child dies or outlasts `limit`, after which it is of no further use.
+  /// Throws if the child dies, outlasts `limit` or the wait is interrupted. It is then of no use.
   Strings ask(const Strings& question, std::chrono::milliseconds limit);
 
  private:
-  /// Kills the child and says how it ended.
-  std::string stop();
+  /// Kills the child and returns its status as waitpid(2) gives it, if that can be had.
+  std::optional<int> stop();
 
   Path program_;
   pid_t id_ = -1;

@@ -7,14 +7,15 @@
 
 #include "support/error.hpp"
 #include "support/hash.hpp"
+#include "support/safe_io.hpp"
 #include "support/text.hpp"
 
 namespace opforge::internal {
 namespace {
 
 int open_descriptor(const Path& path, int flags, mode_t mode) {
-  return static_cast<int>(
-      TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)));
+  return above_standard_streams(static_cast<int>(
+      TEMP_FAILURE_RETRY(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode))));
 }
 
 File adopt_regular(int descriptor, const Path& path) {
@@ -84,6 +85,7 @@ std::string File::read_all(std::uint64_t limit) const {
 }
 
 void File::write(std::string_view bytes) const {
+  const QuietWrites quiet;
   while (!bytes.empty()) {
     const auto count = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
     if (count < 0) {

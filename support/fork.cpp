@@ -14,7 +14,12 @@ namespace {
 pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 
 std::mutex descriptors_mutex;
-std::vector<int> descriptors;
+
+/// Never destroyed: a thread may still take a lock during the exit.
+std::vector<int>& descriptors() {
+  static auto* all = new std::vector<int>;
+  return *all;
+}
 
 void before_fork() {
   pthread_rwlock_wrlock(&gate);
@@ -26,10 +31,10 @@ void in_parent() {
 
 void in_child() {
   pthread_rwlock_init(&gate, nullptr);
-  for (const int descriptor : descriptors) {
+  for (const int descriptor : descriptors()) {
     ::close(descriptor);
   }
-  descriptors.clear();
+  descriptors().clear();
 }
 
 }  // namespace
@@ -46,12 +51,12 @@ ForkBarrier::~ForkBarrier() {
 
 void close_on_fork(int descriptor) {
   const std::scoped_lock lock(descriptors_mutex);
-  descriptors.push_back(descriptor);
+  descriptors().push_back(descriptor);
 }
 
 void keep_on_fork(int descriptor) {
   const std::scoped_lock lock(descriptors_mutex);
-  std::erase(descriptors, descriptor);
+  std::erase(descriptors(), descriptor);
 }
 
 }  // namespace opforge::internal

@@ -5,11 +5,13 @@
 
 #include "support/error.hpp"
 #include "support/log.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::internal {
 
 Heartbeat::Heartbeat(std::chrono::milliseconds interval, std::function<void()> beat) {
   const auto run = [interval, beat = std::move(beat)](const std::stop_token& stop) {
+    const StopScope scope(stop);
     std::mutex mutex;
     std::condition_variable_any stopping;
     std::unique_lock lock(mutex);
@@ -18,6 +20,8 @@ Heartbeat::Heartbeat(std::chrono::milliseconds interval, std::function<void()> b
         beat();
       } catch (const Error& error) {
         log_debug("{}", error.what());
+      } catch (const Stopped&) {
+        return;
       }
     }
   };

@@ -7,10 +7,11 @@
 
 namespace opforge::internal {
 
-/// Whether OPFORGE_LOG is `debug`.
+/// Whether OPFORGE_LOG is `debug` or 1.
 bool debug_enabled();
 
-/// Writes a line to stderr in one call, so that lines of different ranks do not mix.
+/// Writes a line to stderr in one call, so that lines of different ranks do not mix. What
+/// would command a terminal is spelled out.
 void write_log(std::string_view level, std::string_view message);
 
 template <typename... Args>
@@ -22,6 +23,9 @@ void log_debug(fmt::format_string<const Args&...> pattern, const Args&... argume
 
 /// Shows a topic's first warning. Later ones appear only in the debug log.
 void warn_once(const std::string& topic, std::string_view message);
+
+/// The same for what is no fault. The message is its own topic.
+void note_once(const std::string& message);
 
 void hide_warnings();
 

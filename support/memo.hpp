@@ -32,6 +32,12 @@ class Memo {
     return found ? std::move(*found) : insert(key, make());
   }
 
+  void clear() {
+    const ForkBarrier barrier;
+    const std::scoped_lock lock(mutex_);
+    values_.clear();
+  }
+
  private:
   mutable std::mutex mutex_;
   std::map<Key, Value> values_;

@@ -3,43 +3,42 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <functional>
 #include <mutex>
-#include <system_error>
-#include <thread>
-#include <vector>
+
+#include "opforge/error.hpp"
 
 namespace opforge::internal {
 
-/// Calls `work(index, state)` for each index below `count`, on up to `threads` threads, the
-/// caller's among them. Each thread has its own `State`. The first exception stops further work
-/// and is rethrown. No thread outlives the call.
+/// Calls `run` on up to so many threads, the caller's among them. If the caller's throws or is
+/// interrupted, the others' waits are ended. No thread outlives the call.
+void run_on_threads(std::size_t threads, const std::function<void()>& run);
+
+/// Calls `work(index, state)` for each index below `count`, on up to `threads` threads. Each thread
+/// has its own `State`. The first exception stops further work and is rethrown. After an Error, the
+/// work in hand is finished first.
 template <typename State, typename Work>
 void parallel_for(std::size_t count, std::size_t threads, const Work& work) {
+  if (count == 0) {
+    return;
+  }
   std::atomic<std::size_t> next = 0;
   std::exception_ptr failure;
   std::once_flag failed;
-  const auto run = [&] {
+  run_on_threads(std::min(threads, count), [&] {
     try {
       State state;
       for (std::size_t index = next++; index < count; index = next++) {
         work(index, state);
       }
-    } catch (...) {
+    } catch (const Error&) {
       next = count;
       std::call_once(failed, [&] { failure = std::current_exception(); });
+    } catch (...) {
+      next = count;
+      throw;
     }
-  };
-  {
-    std::vector<std::jthread> others;
-    for (std::size_t started = 1; started < std::min(threads, count); ++started) {
-      try {
-        others.emplace_back(run);
-      } catch (const std::system_error&) {
-        break;  // Out of threads: those that started do all the work.
-      }
-    }
-    run();
-  }
+  });
   if (failure) {
     std::rethrow_exception(failure);
   }

@@ -127,12 +127,12 @@ std::string format_size(std::uint64_t bytes) {
 }
 
 std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
-  static const std::map<std::string_view, double> units = {{"", 1e3},  {"ms", 1},    {"s", 1e3},
-                                                           {"m", 6e4}, {"h", 3.6e6}, {"d", 8.64e7}};
+  const std::map<std::string_view, double> units = {{"", 1e3},  {"ms", 1},    {"s", 1e3},
+                                                    {"m", 6e4}, {"h", 3.6e6}, {"d", 8.64e7}};
   text = trim(text);
   double number = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
-  const auto unit = units.find(trim({rest, text.end()}));
+  const auto unit = units.find(to_lower(trim({rest, text.end()})));
   number *= error != std::errc() || unit == units.end() ? 0 : unit->second;
   if (number >= 1 && number <= 3650 * units.at("d")) {
     return std::chrono::milliseconds(std::llround(number));

@@ -32,6 +32,9 @@ std::string encode_artifact(const Artifact& artifact) {
       {"nvrtc_identity", artifact.nvrtc_identity},
       {"ingredients", artifact.ingredients},
   };
+  if (artifact.preparation != Artifact{}.preparation) {
+    facts["preparation"] = artifact.preparation;
+  }
   if (!artifact.parameters.empty()) {
     facts["parameters"] = encode_slots(artifact.parameters);
   }
@@ -71,6 +74,7 @@ Artifact decode_artifact(std::string_view bytes) {
                       .nvrtc_version = CudaVersion::from_number(facts.at("nvrtc_version")),
                       .nvrtc_identity = facts.at("nvrtc_identity")};
     artifact.ingredients = facts.value("ingredients", Ingredients{});
+    artifact.preparation = facts.value("preparation", artifact.preparation);
     const auto none = nlohmann::json::array();
     artifact.parameters = decode_slots(facts.value("parameters", none));
     for (const auto& each : facts.value("variables", none)) {

@@ -68,6 +68,8 @@ struct Artifact {
   Ingredients ingredients;
 
   /// These are for users' kernels alone, and may be absent from the JSON.
+  /// The `preparation_version` that it was made under.
+  int preparation = 1;
   Slots parameters;
   std::vector<DeviceVariable> variables;
   std::vector<EmulatedLine> emulated;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/compile/outdated.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
 #include "support/log.hpp"
@@ -65,16 +66,38 @@ std::optional<Cluster::Offer> Cluster::offer(const std::vector<Request>& request
 
 Cluster::Fetched Cluster::fetch(const Offer& offer) {
   const Request& request = offer.request;
+  std::optional<Fetched> outdated;
   for (const auto& form : offer.forms) {
     if (auto artifact = cache().find({request.key(), form})) {
-      return {std::move(*artifact)};
+      if (!is_outdated(request, decode_artifact(*artifact))) {
+        return {std::move(*artifact)};
+      }
+      outdated = outdated.value_or(Fetched{std::move(*artifact)});
     }
   }
   const auto release = offer.may_order ? release_for(request.target, offer.driver) : std::nullopt;
+  if (!release && outdated) {
+    return std::move(*outdated);
+  }
   if (!release) {
     fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(), explain());
   }
-  const std::string queue = release->text();
+  try {
+    return order(request, *release);
+  } catch (const Error& error) {
+    // The workers' NVRTC may have been upgraded meanwhile.
+    const auto now = error.code() == ErrorCode::no_compiler
+                         ? release_for(request.target, offer.driver)
+                         : std::nullopt;
+    if (!now || now == release) {
+      throw;
+    }
+    return order(request, *now);
+  }
+}
+
+Cluster::Fetched Cluster::order(const Request& request, CudaVersion release) {
+  const std::string queue = release.text();
   const auto key = Digest::of_fields(
       {request.key().hex(), queue, std::string(name_of(request.kind)), request.overload});
   JobQueue::Answer answer;

@@ -51,6 +51,7 @@ class Cluster {
     /// A worker compiled it, at this call's asking.
     bool compiled = false;
   };
+  /// It takes an outdated form only if there is no other, and no worker to ask.
   /// Throws a worker's error, or `no_compiler` if none answers.
   Fetched fetch(const Offer& offer);
 
@@ -69,6 +70,7 @@ class Cluster {
   [[nodiscard]] ClusterStatus status() const;
 
  private:
+  Fetched order(const Request& request, CudaVersion release);
   /// None if the server cannot be used.
   std::vector<Worker> workers();
 

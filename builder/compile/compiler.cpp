@@ -31,6 +31,11 @@ std::string advice(const std::string& log, const Toolchain& toolchain, const Str
 
 }  // namespace
 
+ToolchainChanged::ToolchainChanged(const Path& library)
+    : Error(ErrorCode::io,
+            formatted("the NVRTC {}, or CUDA's headers, changed while in use. Run this again.",
+                      library.native())) {}
+
 Digest Toolchain::key() const {
   return Digest::of_fields({"toolchain 1", nvrtc.identity, headers_digest.hex() + preparation});
 }
@@ -67,11 +72,24 @@ void Compiler::confine(const Toolchain& toolchain, std::uint64_t memory) {
   inspector_.confine(memory, folders);
 }
 
-NvrtcAbilities Compiler::describe(const Path& library) {
-  if (isolation_ != Isolation::always) {
-    return ask_nvrtc(library);
+bool Compiler::uses_helper() const {
+  return isolation_ == Isolation::always || helper_.is_installed();
+}
+
+void Compiler::expect_identity(const Path& library, const std::string& wanted,
+                               const std::string& loaded) {
+  if (loaded != wanted) {
+    helper_.stop();
+    throw ToolchainChanged(library);
   }
-  return NvrtcAbilities::decode(helper_.ask("describe", {library.native()}, describe_limit).at(0));
+}
+
+NvrtcAbilities Compiler::describe(const Path& library, const std::string& identity) {
+  const Strings answer = uses_helper()
+                             ? helper_.ask("describe", {library.native()}, describe_limit)
+                             : Strings{ask_nvrtc(library).encode(), loaded_identity(library)};
+  expect_identity(library, identity, answer.at(1));
+  return NvrtcAbilities::decode(answer.at(0));
 }
 
 Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
@@ -84,20 +102,22 @@ Artifact Compiler::compile(const Request& request, const Toolchain& toolchain,
     Artifact artifact;
     if (request.from_user()) {
       artifact = compile_users(request, toolchain, limit, missing);
-    } else if (isolation_ == Isolation::always || toolchain.headers) {
+    } else if (uses_helper() || toolchain.headers) {
       artifact = decode_artifact(
           helper_.ask("compile", plain_job(request, toolchain).encode(), limit).at(0));
     } else {
       artifact = run_nvrtc(plain_job(request, toolchain));
     }
+    expect_identity(toolchain.nvrtc.file.path, toolchain.nvrtc.identity, artifact.nvrtc_identity);
     artifact.request_key = request.key().hex();
-    artifact.nvrtc_identity = toolchain.nvrtc.identity;
     artifact.ingredients = ingredients_of(request, &toolchain);
     log_debug(
         "compiled {} with NVRTC {} in {:.1f} ms ({} registers, {} bytes of stack, {} spilled)",
         request.description(), version.text(), watch.milliseconds(), artifact.registers,
         artifact.stack_bytes, artifact.spill_bytes);
     return artifact;
+  } catch (const ToolchainChanged&) {
+    throw;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::compile_failed) {
       fail(error.code(), "cannot compile {}: {}", request.description(), error.what());
@@ -117,8 +137,9 @@ Strings Compiler::compile_amending(NvrtcJob& job, std::chrono::milliseconds limi
     }
     try {
       return compile_amending(job, limit);
-    } catch (const Error&) {
-      throw Error(first);
+    } catch (const Error& second) {
+      // A helper that was killed says nothing about the source.
+      throw Error(second.code() == ErrorCode::io ? second : first);
     }
   }
 }
@@ -139,6 +160,7 @@ Artifact Compiler::compile_users(const Request& request, const Toolchain& toolch
     helper_.ask("compile", job.encode(), limit);
   }
   Artifact artifact = decode_artifact(answer.at(0));
+  artifact.preparation = preparation_version;
   add_source_facts(artifact, request, slice);
   artifact.emulated = emulated_lines(answer.at(1), *request.headers);
   // Every variant has the same warnings, so each text shows once.

@@ -35,16 +35,23 @@ struct Toolchain {
   [[nodiscard]] Digest key() const;
 };
 
+/// NVRTC or CUDA's headers are no longer what a key was made from, so nothing may be stored under
+/// it.
+class ToolchainChanged : public Error {
+ public:
+  explicit ToolchainChanged(const Path& library);
+};
+
 /// With no toolchain, it names none.
 Ingredients ingredients_of(const Request& request, const Toolchain* toolchain);
 
-/// Runs NVRTC for one thread, in this process or in a helper that it keeps between compiles.
+/// Runs NVRTC for one thread, in a helper that it keeps between compiles. In the caller's process,
+/// NVRTC would set signal handlers, could not be interrupted, and would crash at an exit.
 class Compiler {
  public:
   enum class Isolation : std::uint8_t {
-    /// Everything runs in the helper. Processes scale over many cores, and threads in NVRTC do not.
     always,
-    /// Built-in ops compile in this process, which is quicker for one kernel.
+    /// Where the helper is not installed, built-in ops still compile, in this process.
     users_sources,
   };
 
@@ -55,7 +62,8 @@ class Compiler {
   /// Call it first of all.
   void confine(const Toolchain& toolchain, std::uint64_t memory);
 
-  NvrtcAbilities describe(const Path& library);
+  /// Throws ToolchainChanged if the library that answers has another identity. So does `compile`.
+  NvrtcAbilities describe(const Path& library, const std::string& identity);
 
   Inspector& inspector() { return inspector_; }
 
@@ -64,6 +72,8 @@ class Compiler {
                    std::chrono::milliseconds limit);
 
  private:
+  [[nodiscard]] bool uses_helper() const;
+  void expect_identity(const Path& library, const std::string& wanted, const std::string& loaded);
   /// See `amend`. If nothing helps, the first error is the one thrown.
   Strings compile_amending(NvrtcJob& job, std::chrono::milliseconds limit);
   Artifact compile_users(const Request& request, const Toolchain& toolchain,

@@ -15,6 +15,13 @@ std::chrono::milliseconds time_limit() {
       parse_integer(environment_text("OPFORGE_TEST_INSPECT_MS").value_or("")).value_or(usual));
 }
 
+/// For an inspector that ran out of time, stack or memory.
+Error with_hint(const Error& error) {
+  return {error.code(),
+          formatted("{}. Look for a macro or a template that runs away, or nests very deep.",
+                    error.what())};
+}
+
 }  // namespace
 
 bool has_inspector() {
@@ -47,12 +54,13 @@ Strings Inspector::ask(const std::string& command, const Inspection& inspection)
     Strings answer = program_.ask(command, inspection.encode(), time_limit());
     log_debug("inspected {} ({}) in {:.1f} ms", inspection.root, command, watch.milliseconds());
     return answer;
+  } catch (const Crash& crash) {
+    throw with_hint(crash);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::compile_failed) {
-      throw;
+    if (error.code() == ErrorCode::timed_out) {
+      throw with_hint(error);
     }
-    fail(error.code(), "{}. Look for a macro or a template that runs away, or nests very deep.",
-         error.what());
+    throw;
   }
 }
 

@@ -8,8 +8,8 @@
 namespace opforge::internal {
 
 /// Of the inspector and the prelude together. Raise it when a change to either makes what users
-/// have cached wrong; otherwise their entries outlast the release.
-inline constexpr int preparation_version = 1;
+/// have cached wrong; otherwise their entries outlast the release. See also outdated.hpp.
+inline constexpr int preparation_version = 2;
 
 /// Whether this installation has `opforge-inspect`.
 bool has_inspector();

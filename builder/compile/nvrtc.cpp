@@ -7,6 +7,7 @@
 
 #include "builder/compile/compiler_log.hpp"
 #include "builder/compile/kernel_facts.hpp"
+#include "support/elf.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
 #include "support/memo.hpp"
@@ -35,6 +36,7 @@ namespace {
 
 struct Nvrtc {
   CudaVersion version;
+  std::string identity;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is a declarator.
 #define OPFORGE_DECLARE(member, function) decltype(&(function)) member = nullptr;
@@ -49,10 +51,14 @@ struct Nvrtc {
 };
 
 Nvrtc load(const Path& path) {
+  const std::string identity = library_identity(path);
   const SharedLibrary library(path);
+  if (library_identity(path) != identity) {
+    throw Error(ErrorCode::io, "it was replaced while it was being loaded");
+  }
   decltype(&nvrtcVersion) get_version = nullptr;
   library.bind(get_version, "nvrtcVersion");
-  Nvrtc nvrtc;
+  Nvrtc nvrtc{.identity = identity};
   get_version(&nvrtc.version.major, &nvrtc.version.minor);
   if (nvrtc.version < oldest_cuda) {
     fail(ErrorCode::no_compiler, "it is version {}, and opforge needs {} or later",
@@ -70,9 +76,9 @@ Nvrtc load(const Path& path) {
 }
 
 Nvrtc loaded(const Path& path) {
-  static Memo<std::string, Nvrtc> libraries;
+  static auto* libraries = new Memo<std::string, Nvrtc>;
   try {
-    return libraries.get(path.native(), [&] { return load(path); });
+    return libraries->get(path.native(), [&] { return load(path); });
   } catch (const Error& error) {
     fail(ErrorCode::no_compiler, "cannot use the NVRTC {}: {}", path.native(), error.what());
   }
@@ -249,6 +255,10 @@ NvrtcAbilities ask_nvrtc(const Path& library) {
   return abilities;
 }
 
+std::string loaded_identity(const Path& library) {
+  return loaded(library).identity;
+}
+
 Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   const Nvrtc nvrtc = loaded(job.library);
   Program program(nvrtc, job);
@@ -267,8 +277,10 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
     }
     throw;
   }
-  Artifact artifact{
-      .target = job.target, .symbol = program.lowered(job.entry), .nvrtc_version = nvrtc.version};
+  Artifact artifact{.target = job.target,
+                    .symbol = program.lowered(job.entry),
+                    .nvrtc_version = nvrtc.version,
+                    .nvrtc_identity = nvrtc.identity};
   const std::string ptx = program.ptx();
   read_signature(ptx, artifact);
   read_resources(program.log(), artifact);

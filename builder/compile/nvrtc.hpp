@@ -42,6 +42,9 @@ struct NvrtcJob {
 /// Loads the library. Throws `no_compiler` if it cannot be used.
 NvrtcAbilities ask_nvrtc(const Path& library);
 
+/// The `library_identity` of the NVRTC as this process loaded it, whatever is at the path now.
+std::string loaded_identity(const Path& library);
+
 /// Throws `compile_failed` with NVRTC's log if the source is at fault. Otherwise `log` gets that.
 Artifact run_nvrtc(const NvrtcJob& job, std::string* log = nullptr);
 

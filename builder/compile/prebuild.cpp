@@ -23,7 +23,7 @@ std::size_t thread_count(int jobs) {
   if (jobs > 0 || !text) {
     return jobs > 0 ? jobs : usable_cpu_count();
   }
-  const auto count = parse_integer(trim(*text)).value_or(0);
+  const auto count = parse_integer(*text).value_or(0);
   if (count < 1) {
     fail(ErrorCode::invalid_argument, "MAX_JOBS={} is not a positive number", quote(*text));
   }
@@ -38,7 +38,9 @@ class Prebuild {
   void plan(const OpToBuild& wanted, const Target& listed, Compiler& compiler) {
     const OpSource& op = *wanted.source;
     if (wanted.outline) {
-      blobs_.insert(bundled_outline(op, *wanted.outline));
+      auto [key, blob] = bundled_outline(op, *wanted.outline);
+      label_preparation(blob.labels, preparation_version);
+      blobs_.emplace(key, std::move(blob));
     }
     const Target target = op.preferred(listed);
     if (const auto obstacle = op.obstacle(target)) {
@@ -153,6 +155,11 @@ class Prebuild {
       fail(ErrorCode::no_compiler, "cannot get {}. {}", request.description(),
            resolver_.cluster()->explain());
     }
+    if (task.nvrtc && is_outdated(request, resolved->artifact)) {
+      fail(ErrorCode::no_compiler, "the remote has {} only from an earlier opforge",
+           request.description());
+    }
+    warn_if_outdated(request, resolved->artifact);
     record(request, *resolved);
   }
 
@@ -259,6 +266,10 @@ PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
   if (options.remote) {
     resolver.require_cluster("--remote");
   }
+  if (options.output) {
+    // Their outlines must not get into the new one.
+    resolver.drop_outdated_bundles(catalog);
+  }
   const auto ops = select_ops(resolver, catalog, options);
   const std::size_t threads = thread_count(options.jobs);
   // CPU ops are built already, so with no others there need be no target.
@@ -277,7 +288,13 @@ PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
     }
   }
   build.run(threads);
-  return build.finish(selection);
+  PrebuildResult result = build.finish(selection);
+  if (options.output && result.errors.empty()) {
+    if (const Bundle bundle(*options.output); is_outdated(bundle, catalog)) {
+      write_log("warning", outdated_message(bundle));
+    }
+  }
+  return result;
 }
 
 }  // namespace opforge::internal

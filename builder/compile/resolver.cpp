@@ -57,7 +57,11 @@ std::string jit_disabled_message(const std::string& variant) {
 }  // namespace
 
 Blob blob_of(const Request& request, const Artifact& artifact) {
-  return {labels_of(request, artifact), encode_artifact(artifact)};
+  Blob blob{labels_of(request, artifact), encode_artifact(artifact)};
+  if (request.from_user()) {
+    label_preparation(blob.labels, artifact.preparation);
+  }
+  return blob;
 }
 
 Resolver::Resolver(Settings settings)
@@ -84,7 +88,8 @@ Resolver::Resolver(Settings settings)
       }
       bundles_.emplace_back(folder);
     } catch (const Error& error) {
-      bundle_problems_.push_back(formatted("ignoring a bundle: {}.", error.what()));
+      bundle_problems_.push_back(
+          formatted("ignoring a bundle: {}. Check OPFORGE_PREBUILT.", error.what()));
       warn_once(folder.native(), bundle_problems_.back());
     }
   }
@@ -92,12 +97,22 @@ Resolver::Resolver(Settings settings)
 
 Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu& gpu,
                            Compiler& compiler) {
-  if (!cluster_) {
-    return resolve_once(op, variant, gpu, compiler);
-  }
   Resolved resolved;
-  cluster_->patiently([&] { resolved = resolve_once(op, variant, gpu, compiler); });
-  return resolved;
+  const auto work = [&] { resolved = resolve_once(op, variant, gpu, compiler); };
+  for (int tries_left = 3;; --tries_left) {
+    try {
+      cluster_ ? cluster_->patiently(work) : work();
+      return resolved;
+    } catch (const ToolchainChanged&) {
+      if (tries_left == 0) {
+        throw;
+      }
+    }
+  }
+}
+
+void Resolver::drop_outdated_bundles(const Catalog& catalog) {
+  std::erase_if(bundles_, [&](const Bundle& bundle) { return is_outdated(bundle, catalog); });
 }
 
 void Resolver::note_refusal(const OpSource& op, const Variant& variant, const Gpu& gpu,
@@ -166,9 +181,14 @@ std::optional<Resolved> Resolver::resolve_among(const Targets& targets, const Op
     }
   }
   if (!to_compile || !settings_.jit) {
-    return borrow(requests, gpu.driver);
+    auto borrowed = borrow(requests, gpu.driver);
+    if (borrowed) {
+      warn_if_outdated(requests.front(), borrowed->artifact);
+    }
+    return borrowed;
   }
-  if (auto borrowed = borrowed_before(requests, ceiling(gpu.driver, to_compile->second))) {
+  if (auto borrowed = borrowed_before(requests, ceiling(gpu.driver, to_compile->second));
+      borrowed && !is_outdated(requests.front(), borrowed->artifact)) {
     return borrowed;
   }
   return from_nvrtc(to_compile->first, to_compile->second, compiler);
@@ -197,6 +217,9 @@ std::optional<Resolved> Resolver::from_bundles(const Request& request,
       Artifact artifact = decode_artifact(blob->payload);
       if (loads(driver, artifact)) {
         log_hit(Resolved::Origin::bundle, request, watch);
+        if (request.from_user()) {
+          warn_if_outdated(bundle, *blob);
+        }
         return Resolved{.artifact = std::move(artifact), .origin = Resolved::Origin::bundle};
       }
       fail(ErrorCode::io,
@@ -232,7 +255,10 @@ Resolved Resolver::from_nvrtc(const Request& request, const NvrtcInstall& nvrtc,
     if (!settings_.jit) {
       throw Error(ErrorCode::jit_disabled, jit_disabled_message(request.description()));
     }
+    // An upgrade may come at any time, and the key must name what made the code.
+    toolchains_.check_unchanged(toolchain, request);
     const Artifact artifact = compiler.compile(request, toolchain, settings_.compile_limit);
+    toolchains_.check_unchanged(toolchain, request);
     ++compile_count_;
     origin = Resolved::Origin::compiler;
     return encode_artifact(artifact);
@@ -263,23 +289,41 @@ Resolved Resolver::from_nvrtc_for_all(const Request& request, const NvrtcInstall
 std::optional<Resolved> Resolver::borrowed_before(const std::vector<Request>& requests,
                                                   const std::optional<CudaVersion>& driver) const {
   const Stopwatch watch;
+  std::optional<Resolved> found;
   for (const Request& request : requests) {
     if (const auto entry = cache_.find(borrowed_key(request))) {
       if (Artifact artifact = decode_artifact(entry->payload); loads(driver, artifact)) {
         log_hit(Resolved::Origin::cache, request, watch);
-        return Resolved{std::move(artifact), Resolved::Origin::cache, entry->stored, "", true};
+        found = Resolved{std::move(artifact), Resolved::Origin::cache, entry->stored, "", true};
+        if (!is_outdated(request, found->artifact)) {
+          break;
+        }
       }
     }
   }
-  return std::nullopt;
+  return found;
 }
 
 std::optional<Resolved> Resolver::borrow(const std::vector<Request>& requests,
                                          const std::optional<CudaVersion>& driver) {
-  const Stopwatch watch;
-  if (auto borrowed = borrowed_before(requests, driver); borrowed || !cluster_) {
-    return borrowed;
+  auto before = borrowed_before(requests, driver);
+  if (!cluster_ || (before && !is_outdated(requests.front(), before->artifact))) {
+    return before;
   }
+  try {
+    auto fresh = borrow_anew(requests, driver);
+    return fresh ? fresh : before;
+  } catch (const Error& error) {
+    if (!before || error.code() != ErrorCode::no_compiler) {
+      throw;
+    }
+    return before;
+  }
+}
+
+std::optional<Resolved> Resolver::borrow_anew(const std::vector<Request>& requests,
+                                              const std::optional<CudaVersion>& driver) {
+  const Stopwatch watch;
   const auto offer = cluster_->offer(requests, driver, settings_.jit);
   if (!offer) {
     return std::nullopt;
@@ -292,9 +336,11 @@ std::optional<Resolved> Resolver::borrow(const std::vector<Request>& requests,
     return blob_with(offer->request, artifact, true);
   };
   // Nodes that share a folder may differ in their drivers. The oldest one's form serves them all.
-  const auto entry = cache_.find_or_make(
-      borrowed_key(offer->request), fetch,
-      [&](const std::string& artifact) { return loads(driver, decode_artifact(artifact)); });
+  const auto serves = [&](const std::string& bytes) {
+    const Artifact artifact = decode_artifact(bytes);
+    return loads(driver, artifact) && !is_outdated(offer->request, artifact);
+  };
+  const auto entry = cache_.find_or_make(borrowed_key(offer->request), fetch, serves);
   log_hit(origin, offer->request, watch);
   return Resolved{decode_artifact(entry.payload), origin, entry.stored, "", true};
 }

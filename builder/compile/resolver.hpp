@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "builder/compile/cluster.hpp"
+#include "builder/compile/outdated.hpp"
 #include "builder/compile/toolchains.hpp"
 #include "builder/generate/op_source.hpp"
 #include "builder/probe/devices.hpp"
@@ -15,9 +16,7 @@
 
 namespace opforge::internal {
 
-/// The label of a cache or bundle entry that holds an artifact.
-inline constexpr const char* artifact_kind = "artifact";
-
+/// For a bundle.
 Blob blob_of(const Request& request, const Artifact& artifact);
 
 struct Resolved {
@@ -63,7 +62,7 @@ class Resolver {
   Resolved from_nvrtc_for_all(const Request& request, const NvrtcInstall& nvrtc,
                               Compiler& compiler);
   /// One of the requests as another machine makes it: from the cache, the remote or a worker.
-  /// Nothing if none has or builds any.
+  /// Nothing if none has or builds any. It is outdated only if no other can be had.
   std::optional<Resolved> borrow(const std::vector<Request>& requests,
                                  const std::optional<CudaVersion>& driver);
   /// Why no NVRTC, here or there, builds for the target.
@@ -72,6 +71,8 @@ class Resolver {
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::vector<Bundle>& bundles() const { return bundles_; }
+  /// Call it before threads share this.
+  void drop_outdated_bundles(const Catalog& catalog);
   /// Why each folder that was named as a bundle is not used.
   [[nodiscard]] const Strings& bundle_problems() const { return bundle_problems_; }
   [[nodiscard]] std::uint64_t compile_count() const { return compile_count_; }
@@ -98,6 +99,8 @@ class Resolver {
   std::optional<Resolved> from_cache(const Request& request, const NvrtcInstall& nvrtc);
   std::optional<Resolved> borrowed_before(const std::vector<Request>& requests,
                                           const std::optional<CudaVersion>& driver) const;
+  std::optional<Resolved> borrow_anew(const std::vector<Request>& requests,
+                                      const std::optional<CudaVersion>& driver);
   /// Why the GPU cannot have `request`, which is for its best target.
   Error shortfall(const Request& request, const Gpu& gpu, Compiler& compiler);
 

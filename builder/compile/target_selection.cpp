@@ -1,6 +1,9 @@
 #include "builder/compile/target_selection.hpp"
 
-#include "builder/probe/arch_list.hpp"
+#include <algorithm>
+#include <utility>
+
+#include "builder/compile/resolver.hpp"
 #include "builder/probe/devices.hpp"
 #include "support/environment.hpp"
 #include "support/error.hpp"
@@ -25,7 +28,37 @@ Targets visible_targets() {
   return targets;
 }
 
+/// What the NVRTCs here and the workers' build. With none, every one, so that each is explained.
+std::set<int> buildable_sms(Resolver& resolver) {
+  std::set<int> sms;
+  Compiler compiler;
+  for (const NvrtcCandidate& candidate : resolver.toolchains().all(compiler)) {
+    if (const auto& nvrtc = candidate.install) {
+      sms.insert(nvrtc->abilities.sms.begin(), nvrtc->abilities.sms.end());
+    }
+  }
+  if (resolver.cluster() != nullptr) {
+    for (const Worker& worker : resolver.cluster()->status().workers) {
+      for (const auto& [release, text] : worker.abilities) {
+        const auto theirs = NvrtcAbilities::decode(text).sms;
+        sms.insert(theirs.begin(), theirs.end());
+      }
+    }
+  }
+  constexpr int oldest_sm = 50;
+  return sms.empty() ? std::set<int>(std::ranges::find(known_sms, oldest_sm), known_sms.end())
+                     : sms;
+}
+
 }  // namespace
+
+void expand_sets(ArchList& list, Resolver& resolver) {
+  for (const ArchSet set : std::exchange(list.sets, {})) {
+    const Targets members = members_of(set, buildable_sms(resolver));
+    list.targets.insert(list.targets.end(), members.begin(), members.end());
+  }
+  normalize(list.targets);
+}
 
 TargetSelection select_targets(std::string_view arch_flag) {
   TargetSelection selection{.origin = "--arch"};
@@ -38,6 +71,10 @@ TargetSelection select_targets(std::string_view arch_flag) {
   }
   if (list.empty()) {
     return {.targets = visible_targets(), .origin = "the visible GPUs"};
+  }
+  if (!list.sets.empty()) {
+    Resolver resolver(Settings::from_environment());
+    expand_sets(list, resolver);
   }
   selection.targets = list.targets;
   if (list.native) {

@@ -3,9 +3,14 @@
 #include <string>
 #include <string_view>
 
-#include "builder/probe/target.hpp"
+#include "builder/probe/arch_list.hpp"
 
 namespace opforge::internal {
+
+class Resolver;
+
+/// Turns the list's sets into their members.
+void expand_sets(ArchList& list, Resolver& resolver);
 
 struct TargetSelection {
   Targets targets;

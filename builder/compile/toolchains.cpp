@@ -78,6 +78,14 @@ std::set<std::string> cuda_headers_of(const Request& request) {
 
 }  // namespace
 
+std::string present_identity(const Path& library) {
+  try {
+    return library_identity(library);
+  } catch (const Error&) {
+    return "";
+  }
+}
+
 std::vector<NvrtcCandidate> Toolchains::all(Compiler& compiler) {
   std::vector<NvrtcCandidate> candidates;
   for (const LibraryFile& file : search().libraries) {
@@ -118,19 +126,37 @@ Toolchain Toolchains::complete(const NvrtcInstall& nvrtc, const Request& request
   if (!request.headers->external.empty()) {
     const std::set<std::string> names = cuda_headers_of(request);
     Strings wanted(names.begin(), names.end());
-    wanted.push_back(nvrtc.file.path.native());
-    toolchain = toolchains_.get(Digest::of_fields(wanted), [&] {
-      toolchain.headers = find_cuda_headers(nvrtc.file.path, nvrtc.abilities.version);
-      if (toolchain.headers) {
-        toolchain.headers_digest =
-            Digest::of_fields({hash_headers(names, toolchain.headers->folders).hex(),
-                               toolchain.headers->version.text()});
-      }
-      return toolchain;
-    });
+    wanted.push_back(nvrtc.file.path.native() + nvrtc.identity);
+    toolchain =
+        toolchains_.get(Digest::of_fields(wanted), [&] { return with_headers(nvrtc, names); });
   }
   if (request.from_user()) {
     toolchain.preparation = formatted("{} {}", preparation_version, has_inspector());
+  }
+  return toolchain;
+}
+
+void Toolchains::check_unchanged(const Toolchain& toolchain, const Request& request) {
+  const NvrtcInstall& nvrtc = toolchain.nvrtc;
+  if (present_identity(nvrtc.file.path) != nvrtc.identity ||
+      (!request.headers->external.empty() &&
+       with_headers(nvrtc, cuda_headers_of(request)).headers_digest != toolchain.headers_digest)) {
+    forget();
+    throw ToolchainChanged(nvrtc.file.path);
+  }
+}
+
+void Toolchains::forget() {
+  search_.clear();
+  candidates_.clear();
+  toolchains_.clear();
+}
+
+Toolchain Toolchains::with_headers(const NvrtcInstall& nvrtc, const std::set<std::string>& names) {
+  Toolchain toolchain{nvrtc, find_cuda_headers(nvrtc.file.path, nvrtc.abilities.version)};
+  if (toolchain.headers) {
+    toolchain.headers_digest = Digest::of_fields(
+        {hash_headers(names, toolchain.headers->folders).hex(), toolchain.headers->version.text()});
   }
   return toolchain;
 }
@@ -167,22 +193,27 @@ NvrtcSearch Toolchains::search() {
 }
 
 NvrtcCandidate Toolchains::examine(const LibraryFile& file, Compiler& compiler) {
-  return candidates_.get(file.path.native(), [&] {
-    NvrtcCandidate candidate{.file = file};
-    try {
-      const std::string identity = library_identity(file.path);
-      // The path is in the key since a copy of a good library may lack its builtins.
-      const auto key = Digest::of_fields({"nvrtc abilities 1", identity, file.path.native()});
-      const auto entry = cache_.find_or_make(key, [&] {
-        return Blob{{.kind = probe_kind, .name = "nvrtc", .provenance = file.path.native()},
-                    compiler.describe(file.path).encode()};
-      });
-      candidate.install = {file, identity, NvrtcAbilities::decode(entry.payload)};
-    } catch (const Error& error) {
-      candidate.problem = error.what();
+  if (auto known = candidates_.find(file.path.native())) {
+    return std::move(*known);
+  }
+  NvrtcCandidate candidate{.file = file};
+  try {
+    const std::string identity = library_identity(file.path);
+    // The path is in the key since a copy of a good library may lack its builtins.
+    const auto key = Digest::of_fields({"nvrtc abilities 1", identity, file.path.native()});
+    const auto entry = cache_.find_or_make(key, [&] {
+      return Blob{{.kind = probe_kind, .name = "nvrtc", .provenance = file.path.native()},
+                  compiler.describe(file.path, identity).encode()};
+    });
+    candidate.install = {file, identity, NvrtcAbilities::decode(entry.payload)};
+  } catch (const Error& error) {
+    candidate.problem = error.what();
+    // A helper that was killed, or a file that is half written, may do better next time.
+    if (error.code() == ErrorCode::io) {
+      return candidate;
     }
-    return candidate;
-  });
+  }
+  return candidates_.insert(file.path.native(), candidate);
 }
 
 }  // namespace opforge::internal

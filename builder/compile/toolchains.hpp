@@ -21,6 +21,9 @@ struct NvrtcCandidate {
   std::string problem;
 };
 
+/// The `library_identity` of what is at the path now; empty if that is no library.
+std::string present_identity(const Path& library);
+
 /// Chooses among the machine's NVRTCs. What each can build is cached under its build-id, so a warm
 /// process loads none of them. Threads may share it.
 class Toolchains {
@@ -43,7 +46,14 @@ class Toolchains {
   /// Pairs the NVRTC with CUDA headers, if the sources may include any.
   Toolchain complete(const NvrtcInstall& nvrtc, const Request& request);
 
+  /// Looks at the files again. If they are not the toolchain's, it forgets and throws
+  /// ToolchainChanged.
+  void check_unchanged(const Toolchain& toolchain, const Request& request);
+  /// Has everything found anew.
+  void forget();
+
  private:
+  Toolchain with_headers(const NvrtcInstall& nvrtc, const std::set<std::string>& names);
   NvrtcSearch search();
   Digest hash_headers(const std::set<std::string>& names, const Paths& folders);
   NvrtcCandidate examine(const LibraryFile& file, Compiler& compiler);

@@ -3,17 +3,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <ctime>
 #include <thread>
 
-#include "builder/compile/resolver.hpp"
+#include "builder/compile/worker_notice.hpp"
 #include "support/confinement.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
 #include "support/heartbeat.hpp"
 #include "support/log.hpp"
-#include "support/stopwatch.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -24,48 +23,29 @@ void log_line(const std::string& text) {
   write_log("worker", formatted("{} {}", format_time(std::time(nullptr)), text));
 }
 
-std::string own_name() {
-  std::array<char, 256> host{};
-  ::gethostname(host.data(), host.size() - 1);
-  return formatted("{}:{}", host.data(), ::getpid());
-}
-
 class Workshop {
  public:
   Workshop(const Settings& settings, const WorkerOptions& options)
       : options_(options),
         resolver_(settings),
         server_(resolver_.require_cluster("a worker").server()),
-        self_{own_name(), static_cast<std::int64_t>(options.slots), {}} {
-    Compiler compiler;
-    Strings problems = {resolver_.toolchains().search_problem()};
-    for (const NvrtcCandidate& candidate : resolver_.toolchains().all(compiler)) {
-      problems.push_back(candidate.problem);
-      if (const auto& nvrtc = candidate.install;
-          nvrtc && nvrtcs_.emplace(nvrtc->abilities.version.text(), *nvrtc).second) {
-        queues_.push_back(nvrtc->abilities.version.text());
-        self_.abilities.emplace(queues_.back(), nvrtc->abilities.encode());
-      }
-    }
-    if (queues_.empty()) {
-      fail(ErrorCode::no_compiler, "a worker needs NVRTC: {}", trim(join(problems, " ")));
-    }
-  }
+        notice_(resolver_, jobs_, {name_, static_cast<std::int64_t>(options.slots), {}}) {}
 
   void run(const std::function<void()>& await_stop) {
     try {
-      jobs_.announce(self_);
+      notice_.renew();
     } catch (const Error& error) {
       // A server may yet come up, but a password does not mend itself.
       if (error.code() == ErrorCode::invalid_argument) {
         throw Error(ErrorCode::io, server_.describe(error));
       }
     }
-    log_line(formatted("{} serves {} with NVRTC {}, {} at a time{}", self_.name,
-                       server_.settings().address.text(), join(queues_, " and "), options_.slots,
+    log_line(formatted("{} serves {} with NVRTC {}, {} at a time{}", name_,
+                       server_.settings().address.text(), join(notice_.queues(), " and "),
+                       options_.slots,
                        has_landlock() ? "" : ", and without Landlock, which this kernel lacks"));
     {
-      const Heartbeat announcing(beat(), [&] { attempt([&] { jobs_.announce(self_); }); });
+      const Heartbeat announcing(beat(), [&] { attempt([&] { notice_.renew(); }); });
       std::vector<std::jthread> threads;
       while (threads.size() < options_.slots) {
         threads.emplace_back([this](const std::stop_token& stop) { serve(stop); });
@@ -74,7 +54,7 @@ class Workshop {
       log_line("stopping after the jobs in hand");
       std::ranges::for_each(threads, &std::jthread::request_stop);
     }
-    attempt([&] { jobs_.withdraw(self_); });
+    attempt([&] { notice_.withdraw(); });
   }
 
  private:
@@ -97,14 +77,20 @@ class Workshop {
 
   void serve(const std::stop_token& stop) {
     const auto turn = [&] {
-      const std::vector<Job> taken = jobs_.take(queues_);
+      const Strings queues = notice_.queues();
+      if (queues.empty()) {
+        std::this_thread::sleep_for(beat() / 2);
+        return;
+      }
+      const std::vector<Job> taken = jobs_.take(queues);
       if (taken.empty()) {
         return;
       }
       const Heartbeat keeping(beat(), [&] { jobs_.keep(taken); });
       for (const Job& job : taken) {
         if (const auto begun = jobs_.begin(job)) {
-          jobs_.finish(job, pack_fields(result_of(*begun)));
+          const auto result = result_of(*begun);
+          result ? jobs_.finish(job, pack_fields(*result)) : jobs_.drop(job);
         } else {
           log_line(formatted("dropped the job {}, which is expired or not genuine", job.id));
         }
@@ -117,7 +103,8 @@ class Workshop {
     }
   }
 
-  Strings result_of(const JobQueue::Attempt& attempt) {
+  /// Nothing if the job is left to another worker.
+  std::optional<Strings> result_of(const JobQueue::Attempt& attempt) {
     const Stopwatch watch;
     std::string what = "a job";
     try {
@@ -127,10 +114,16 @@ class Workshop {
       if (attempt.number > most_tries) {
         fail(ErrorCode::io, "{} is given up: {} workers died over it", what, most_tries);
       }
-      const Resolved resolved = compile(request, fields[0]);
-      const char* how = resolved.origin == Resolved::Origin::compiler ? "compiled" : "cached";
+      const auto resolved = compile_insisting(request, fields[0]);
+      if (!resolved && !jobs_.serving(fields[0]).empty()) {
+        return std::nullopt;
+      }
+      if (!resolved) {
+        fail(ErrorCode::no_compiler, "there is no NVRTC {}", quote(fields[0]));
+      }
+      const char* how = resolved->origin == Resolved::Origin::compiler ? "compiled" : "cached";
       log_line(formatted("{} {} with NVRTC {} in {:.2f} s", how, what, fields[0], watch.seconds()));
-      return {how, encode_artifact(resolved.artifact)};
+      return Strings{how, encode_artifact(resolved->artifact)};
     } catch (const Error& error) {
       const std::string_view message = error.what();
       log_line(formatted("failed {} in {:.2f} s: {}", what, watch.seconds(),
@@ -138,32 +131,43 @@ class Workshop {
       const bool may_be_memory = error.code() == ErrorCode::io ||
                                  error.code() == ErrorCode::no_compiler ||
                                  message.find("memory") != std::string_view::npos;
-      return {
+      return Strings{
           std::to_string(static_cast<int>(error.code())),
-          formatted("on the worker {}{}: {}", self_.name,
+          formatted("on the worker {}{}: {}", name_,
                     may_be_memory ? ", where a compile has " + format_size(options_.memory) : "",
                     message)};
     }
   }
 
-  Resolved compile(const Request& request, const std::string& release) {
-    const auto nvrtc = nvrtcs_.find(release);
-    if (nvrtc == nvrtcs_.end()) {
-      fail(ErrorCode::no_compiler, "there is no NVRTC {}", quote(release));
+  /// A helper may be killed, and NVRTC may be upgraded. Neither is the job's fault.
+  std::optional<Resolved> compile_insisting(const Request& request, const std::string& release) {
+    for (int tries = 1;; ++tries) {
+      try {
+        const auto nvrtc = notice_.nvrtc(release);
+        return nvrtc ? std::optional(compile(request, *nvrtc)) : std::nullopt;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::io || tries == most_tries) {
+          throw;
+        }
+        log_line(formatted("tries again: {}", error.what()));
+        attempt([&] { notice_.renew(); });
+      }
     }
+  }
+
+  Resolved compile(const Request& request, const NvrtcInstall& nvrtc) {
     // Each job has processes of its own, so none can see or spoil another's.
     Compiler compiler;
-    compiler.confine(resolver_.toolchains().complete(nvrtc->second, request), options_.memory);
-    return resolver_.from_nvrtc_for_all(request, nvrtc->second, compiler);
+    compiler.confine(resolver_.toolchains().complete(nvrtc, request), options_.memory);
+    return resolver_.from_nvrtc_for_all(request, nvrtc, compiler);
   }
 
   WorkerOptions options_;
   Resolver resolver_;
   const RemoteServer& server_;
   JobQueue jobs_{server_};
-  Worker self_;
-  Strings queues_;
-  std::map<std::string, NvrtcInstall> nvrtcs_;
+  std::string name_ = formatted("{}:{}", host_name(), ::getpid());
+  WorkerNotice notice_;
   std::atomic<std::time_t> last_trouble_ = 0;
 };
 

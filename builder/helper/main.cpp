@@ -19,7 +19,7 @@ Strings answer(const std::string& command, const Strings& arguments) {
     return answer_list_gpus();
   }
   if (command == "describe") {
-    return {ask_nvrtc(arguments.at(0)).encode()};
+    return {ask_nvrtc(arguments.at(0)).encode(), loaded_identity(arguments.at(0))};
   }
   if (command == "compile") {
     // NVRTC may look for headers in the working directory. This one has none.
@@ -37,9 +37,8 @@ Strings answer(const std::string& command, const Strings& arguments) {
 }  // namespace opforge::internal
 
 int main() {
-  // It lives and dies with its caller, who also decides what Ctrl-C means.
+  // It lives and dies with its caller.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::signal(SIGINT, SIG_IGN);
   try {
     opforge::internal::serve_questions(opforge::internal::answer);
   } catch (const std::exception& error) {

@@ -36,6 +36,15 @@ constexpr std::array<Generation, 16> generations = {{
     {"rubin", "10.7+ptx"},
 }};
 
+constexpr std::array<std::pair<std::string_view, ArchSet>, 4> set_names = {
+    {{"all", ArchSet::all},
+     {"all-major", ArchSet::all_major},
+     {"all_major", ArchSet::all_major},
+     {"common", ArchSet::common}}};
+
+/// Enough to give each GPU of a server or a desktop a cubin.
+constexpr std::array common_sms = {50, 60, 70, 75, 80, 86, 89, 90, 100, 120};
+
 Strings tokens_of(std::string_view text) {
   std::string plain(text);
   // What a list picks up when pasted from a web page: no-break spaces and typographic quotes.
@@ -79,12 +88,26 @@ std::optional<Target> numbered_target(std::string_view word) {
   return plausible ? target : std::nullopt;
 }
 
+/// `9` or `12`, which is what YAML leaves of 9.0 and 12.0.
+std::optional<Target> whole_version(std::string_view word) {
+  const auto digits = std::min(word.find_first_not_of("0123456789"), word.size());
+  return digits == 0
+             ? std::nullopt
+             : numbered_target(formatted("{}.0{}", word.substr(0, digits), word.substr(digits)));
+}
+
 /// Adds what one lower-case token names. False if it names nothing.
 bool add_token(std::string_view word, ArchList& list) {
   const bool with_ptx = strip_suffix(word, "+ptx");
   if (word == "native" || word == "auto") {
     list.native = true;
     return true;
+  }
+  for (const auto& [name, set] : set_names) {
+    if (word == name) {
+      list.sets.insert(set);
+      return true;
+    }
   }
   const auto* generation = std::ranges::find(generations, word, &Generation::name);
   if (generation != generations.end()) {
@@ -93,6 +116,8 @@ bool add_token(std::string_view word, ArchList& list) {
     }
   } else if (const auto target = numbered_target(word)) {
     list.targets.push_back(*target);
+  } else if (const auto major = whole_version(word)) {
+    list.targets.push_back(*major);
   } else {
     return false;
   }
@@ -114,12 +139,30 @@ ArchList parse_arch_list(std::string_view text, std::string_view origin) {
     if (!add_token(to_lower(token), list)) {
       fail(ErrorCode::invalid_argument,
            "{} in {} is not a GPU architecture. Use forms such as 8.6, 9.0a, 10.0f, 12.0+PTX, "
-           "sm_90, Ampere or native.",
+           "sm_90, Ampere, all-major or native.",
            quote(token), origin);
     }
   }
   normalize(list.targets);
   return list;
+}
+
+Targets members_of(ArchSet set, const std::set<int>& sms) {
+  Targets members;
+  int newest_major = 0;
+  for (const int sm : sms) {
+    // As for nvcc, the oldest architecture counts as a major one.
+    const bool is_major = sm % 10 == 0 || sm == *sms.begin();
+    if (set == ArchSet::common ? std::ranges::count(common_sms, sm) > 0
+                               : set == ArchSet::all || is_major) {
+      members.push_back({.sm = sm});
+      newest_major = is_major ? sm : newest_major;
+    }
+  }
+  if (newest_major != 0) {
+    members.push_back({.sm = newest_major, .format = Target::Format::ptx});
+  }
+  return members;
 }
 
 void normalize(Targets& targets) {

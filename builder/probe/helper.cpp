@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "builder/probe/installation.hpp"
 #include "support/confinement.hpp"
 #include "support/error.hpp"
@@ -46,6 +48,10 @@ void Helper::confine(std::uint64_t memory, const Paths& readable) {
   begin_with("confine", std::move(arguments));
 }
 
+bool Helper::is_installed() const {
+  return is_file(installation_folder() / program_);
+}
+
 ChildProcess& Helper::process() {
   if (!process_) {
     auto started = std::make_unique<ChildProcess>(installation_folder() / program_);
@@ -66,7 +72,7 @@ Strings Helper::ask(const std::string& command, Strings arguments,
   Strings answer;
   try {
     answer = process().ask(question_of(command, std::move(arguments)), limit);
-  } catch (const Error&) {
+  } catch (...) {
     process_.reset();
     throw;
   }
@@ -88,6 +94,8 @@ void serve_questions(const std::function<Strings(const std::string&, const Strin
       reply.insert(reply.begin(), "ok");
     } catch (const Error& error) {
       reply = {std::to_string(static_cast<int>(error.code())), error.what()};
+    } catch (const std::bad_alloc&) {
+      std::abort();  // As Clang's own allocations do, so that the caller sees a Crash.
     }
     if (!channel.send(reply)) {
       return;

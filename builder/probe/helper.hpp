@@ -9,12 +9,16 @@
 namespace opforge::internal {
 
 /// The caller's side of `opforge-helper`, which does what must not happen in the caller's process:
-/// starting CUDA just to list GPUs, and compiles that may crash or never end. The program starts on
-/// the first question and again after a failure. Use it only on the thread that made it, since the
-/// kernel ends the program with that thread.
+/// starting CUDA just to list GPUs, and compiles, which may crash or never end. The program starts
+/// on the first question and again after a failure. Use it only on the thread that made it, since
+/// the kernel ends the program with that thread.
 class Helper {
  public:
   explicit Helper(const char* program = "opforge-helper") : program_(program) {}
+
+  [[nodiscard]] bool is_installed() const;
+  /// The next question starts the program anew.
+  void stop() { process_.reset(); }
 
   /// Each start of the program asks this before all else.
   void begin_with(const std::string& command, Strings arguments);

@@ -110,7 +110,7 @@ int usable_cpu_count() {
 int cpu_op_thread_count() {
   constexpr int most_threads = 4096;
   if (const auto text = environment_text("OPFORGE_NUM_THREADS")) {
-    const auto count = parse_integer(trim(*text)).value_or(0);
+    const auto count = parse_integer(*text).value_or(0);
     if (count >= 1 && count <= most_threads) {
       return static_cast<int>(count);
     }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "builder/compile/target_selection.hpp"
 #include "builder/generate/options.hpp"
-#include "builder/probe/arch_list.hpp"
 #include "builder/probe/installation.hpp"
 #include "builder/report/cluster_status.hpp"
 #include "builder/report/op_status.hpp"
@@ -182,9 +182,10 @@ bool Report::verification_failed() const {
 }
 
 Report make_report(Session& session, const ReportOptions& options) {
-  const ArchList list = parse_arch_list(options.arch, "--arch");
+  ArchList list = parse_arch_list(options.arch, "--arch");
   std::ignore = canonical_defines(options.defines);
   Resolver& resolver = session.resolver();
+  expand_sets(list, resolver);
   Report report{.gpus = list_gpus(),
                 .host = describe_host(),
                 .install_path = installation_folder().parent_path()};
@@ -199,6 +200,9 @@ Report make_report(Session& session, const ReportOptions& options) {
   report.deepspeed = find_deepspeed();
   for (const Bundle& bundle : resolver.bundles()) {
     report.bundles.push_back(bundle.folder());
+    if (is_outdated(bundle, session.catalog())) {
+      report.warnings.push_back(outdated_message(bundle));
+    }
   }
   report.cache = summarize(resolver.cache(), Freshness::indexed);
   report.remote = cluster_status(resolver);

@@ -113,6 +113,16 @@ std::vector<Worker> JobQueue::workers() const {
   return workers_in(server_.ask({listing_workers()})[0]);
 }
 
+Strings JobQueue::serving(const std::string& queue) const {
+  Strings names;
+  for (const Worker& worker : workers_in(server_.insist({listing_workers()})[0])) {
+    if (worker.abilities.contains(queue)) {
+      names.push_back(worker.name);
+    }
+  }
+  return names;
+}
+
 JobQueue::Length JobQueue::length() const {
   Length length;
   const Reply names = server_.ask({{"SMEMBERS", queues()}})[0];
@@ -145,10 +155,16 @@ JobQueue::Answer JobQueue::order(const std::string& queue, const Digest& key,
   Answer answer{.was_first = submit(job, request)};
   log_debug("waiting for a worker");
   const auto patience = 5 * server_.settings().lease;
-  const auto serves = [&](const Worker& worker) { return worker.abilities.contains(queue); };
+  Strings names;
   Stopwatch since_seen;
   int losses = 0;
-  for (Pauses pauses; pauses.elapsed() < longest_order && losses <= most_losses;) {
+  const auto whom = [&] {
+    constexpr std::size_t most_names = 8;
+    names.resize(std::min(names.size(), most_names));
+    return formatted("a worker of the remote {}{}.", server_.settings().address.text(),
+                     names.empty() ? "" : ", such as " + join(names, " or "));
+  };
+  for (Pauses pauses(whom); pauses.elapsed() < longest_order && losses <= most_losses;) {
     pauses.next();
     try {
       // In this order, a job that has left the stream has its result behind it.
@@ -162,10 +178,11 @@ JobQueue::Answer JobQueue::order(const std::string& queue, const Digest& key,
         answer.was_first = submit(job, request);
         ++losses;
       }
-      if (since_seen.elapsed() < server_.settings().lease) {
+      if (since_seen.elapsed() < server_.settings().lease / 2) {
         continue;
       }
-      if (!std::ranges::any_of(workers_in(server_.insist({listing_workers()})[0]), serves)) {
+      names = serving(queue);
+      if (names.empty()) {
         throw Error(ErrorCode::io, "its workers are gone");
       }
       since_seen = {};
@@ -228,8 +245,12 @@ std::optional<JobQueue::Attempt> JobQueue::begin(const Job& job) const {
   if (auto request = server_.unseal(hash_of(job), reply[0])) {
     return Attempt{std::move(*request), reply[1].number()};
   }
-  remove(job, "");
+  drop(job);
   return std::nullopt;
+}
+
+void JobQueue::drop(const Job& job) const {
+  remove(job, "");
 }
 
 void JobQueue::finish(const Job& job, const std::string& result) const {

@@ -31,6 +31,9 @@ class JobQueue {
   /// Those that are alive, and have this secret.
   [[nodiscard]] std::vector<Worker> workers() const;
 
+  /// The names of those that serve the queue.
+  [[nodiscard]] Strings serving(const std::string& queue) const;
+
   struct Length {
     std::int64_t waiting = 0;
     std::int64_t running = 0;
@@ -66,6 +69,8 @@ class JobQueue {
   /// Nothing if the job has expired or is not genuine, and then it is dropped.
   [[nodiscard]] std::optional<Attempt> begin(const Job& job) const;
   void finish(const Job& job, const std::string& result) const;
+  /// With no result. The nodes that wait for it queue it again.
+  void drop(const Job& job) const;
 
  private:
   [[nodiscard]] std::string stream_of(const std::string& queue) const;

@@ -10,10 +10,12 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <thread>
 
 #include "support/error.hpp"
 #include "support/file.hpp"
-#include "support/stopwatch.hpp"
+#include "support/safe_io.hpp"
+#include "support/waiting.hpp"
 
 // hiredis does the protocol, and not the socket: its own can raise SIGPIPE, outlives an exec, and
 // times each call and not the whole.
@@ -45,17 +47,40 @@ std::string wire_form(const Strings& command) {
   return {bytes, static_cast<std::size_t>(size)};
 }
 
+using Places = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+Places look_up(const RedisAddress& address) {
+  const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int status = ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(),
+                                       &wanted, &found)) {
+    throw Error(ErrorCode::io, to_lower(::gai_strerror(status)));
+  }
+  return {found, ::freeaddrinfo};
+}
+
+/// The resolver cannot be interrupted, so a name is looked up on a thread that can be left behind.
+Places places_of(const RedisAddress& address, Wait& wait) {
+  if (address.host.find_first_not_of("0123456789.") == std::string::npos) {
+    return look_up(address);
+  }
+  std::packaged_task<Places()> task([address] { return look_up(address); });
+  auto places = task.get_future();
+  try {
+    std::thread(std::move(task)).detach();
+  } catch (const std::system_error&) {
+    return look_up(address);
+  }
+  return wait.result_of(places);
+}
+
 class Connection {
  public:
   Connection(const RedisAddress& address, std::chrono::milliseconds timeout)
-      : seconds_(std::chrono::duration<double>(timeout).count()) {
-    const addrinfo wanted{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int status = ::getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(),
-                                         &wanted, &found)) {
-      throw Error(ErrorCode::io, to_lower(::gai_strerror(status)));
-    }
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
+      : seconds_(std::chrono::duration<double>(timeout).count()),
+        wait_([&address] { return formatted("the remote {} to answer.", address.text()); }) {
+    const Places places = places_of(address, wait_);
+    const addrinfo* found = places.get();
     int reason = connect_to(*found);
     while (reason != 0 && (found = found->ai_next) != nullptr) {
       reason = connect_to(*found);
@@ -96,7 +121,9 @@ class Connection {
  private:
   /// Returns the errno, or 0.
   int connect_to(const addrinfo& place) {
-    socket_ = File(::socket(place.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "");
+    socket_ = File(above_standard_streams(
+                       ::socket(place.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)),
+                   "");
     if (socket_.descriptor() < 0 ||
         (::connect(socket_.descriptor(), place.ai_addr, place.ai_addrlen) != 0 &&
          errno != EINPROGRESS)) {
@@ -109,11 +136,13 @@ class Connection {
     return reason;
   }
 
-  void await(short event) const {
+  void await(short event) {
     pollfd request{.fd = socket_.descriptor(), .events = event, .revents = 0};
     for (;;) {
+      wait_.go_on();
       const double left = seconds_ + bytes_ / slowest_bytes_per_second - watch_.seconds();
-      if (::poll(&request, 1, static_cast<int>(1e3 * std::max(left, 0.0))) > 0) {
+      const double slice = std::clamp<double>(1e3 * left, 0, wait_slice.count());
+      if (::poll(&request, 1, static_cast<int>(slice)) > 0) {
         return;
       }
       if (left < 1e-3) {
@@ -147,6 +176,7 @@ class Connection {
 
   Stopwatch watch_;
   double seconds_;
+  Wait wait_;
   std::uint64_t bytes_ = 0;
   File socket_;
   std::unique_ptr<redisReader, void (*)(redisReader*)> reader_{redisReaderCreate(),
@@ -218,7 +248,9 @@ std::vector<Reply> ask_redis(const RedisAddress& address, const Commands& comman
     introduce(connection,
               address.user.empty() ? Strings{"AUTH", address.password}
                                    : Strings{"AUTH", address.user, address.password},
-              "it refuses the password");
+              address.password.starts_with('$')
+                  ? "it refuses the password in OPFORGE_REMOTE, whose $ no shell has expanded"
+                  : "it refuses the password");
   }
   if (address.database != 0) {
     introduce(connection, {"SELECT", std::to_string(address.database)},

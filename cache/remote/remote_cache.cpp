@@ -1,5 +1,7 @@
 #include "cache/remote/remote_cache.hpp"
 
+#include <utility>
+
 #include "support/error.hpp"
 #include "support/heartbeat.hpp"
 #include "support/log.hpp"
@@ -50,9 +52,21 @@ class Lease {
         name_(RemoteServer::key(formatted("lease:{}:{}", key.subject.hex(), key.form))) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
+  /// One that is still held was interrupted, so a silent server gets only a moment.
   ~Lease() {
+    std::stop_source soon;
+    soon.request_stop();
+    const StopScope scope(soon.get_token());
+    try {
+      release();
+    } catch (const Stopped&) {
+      return;  // It expires by itself.
+    }
+  }
+
+  void release() {
     heartbeat_.reset();
-    if (is_held_) {
+    if (std::exchange(is_held_, false)) {
       tell(expiring_in({}));
     }
   }
@@ -65,7 +79,13 @@ class Lease {
   /// With neither, it is the caller's turn: it has the lease, or must do without.
   Turn wait(std::chrono::milliseconds limit) {
     std::string holder;
-    for (Pauses pauses; pauses.elapsed() < limit; pauses.next()) {
+    const auto whom = [&] {
+      const auto space = holder.find(' ');
+      return formatted("{}, which holds a lease on the remote {}.",
+                       space == std::string::npos ? "another node" : holder.substr(space + 1),
+                       server_.settings().address.text());
+    };
+    for (Pauses pauses(whom); pauses.elapsed() < limit; pauses.next()) {
       // In this order, a lease that was free for us has its entry or its failure behind it.
       Commands commands = {{"SET", name_, sealed_token(), "NX", "PX",
                             std::to_string(server_.settings().lease.count())},
@@ -78,6 +98,7 @@ class Lease {
       Turn turn{server_.unseal(place_of(key_), replies[3]),
                 server_.unseal(failure_of(holder), replies[2])};
       if (turn.payload || turn.failure) {
+        release();
         return turn;
       }
       if (is_held_) {
@@ -124,7 +145,7 @@ class Lease {
   const RemoteServer& server_;
   const RemoteKey& key_;
   std::string name_;
-  std::string token_ = random_name();
+  std::string token_ = random_name() + " " + own_process_name();
   bool is_held_ = false;
   std::optional<Heartbeat> heartbeat_;
 };
@@ -213,12 +234,14 @@ std::string RemoteCache::find_or_make(const RemoteKey& key, std::chrono::millise
   try {
     std::string payload = make();
     store(key, payload);
+    lease.release();
     return payload;
   } catch (const Error& error) {
     // A crash may be this machine's alone, so after one the next in line tries for itself.
     if (error.code() == ErrorCode::compile_failed || error.code() == ErrorCode::timed_out) {
       lease.leave_failure(error.what());
     }
+    lease.release();
     throw;
   }
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <thread>
 
 #include "support/error.hpp"
 #include "support/fields.hpp"
@@ -80,7 +79,10 @@ std::uint64_t RemoteServer::failures() const {
 
 bool RemoteServer::await_return() const {
   const auto patience = outage_->has_answered ? 5 * settings_.lease : settings_.lease / 2;
-  for (Pauses pauses; !outage_->is_given_up && pauses.elapsed() < patience; pauses.next()) {
+  const auto whom = [&] {
+    return formatted("the remote {} to come back.", settings_.address.text());
+  };
+  for (Pauses pauses(whom); !outage_->is_given_up && pauses.elapsed() < patience; pauses.next()) {
     try {
       std::ignore = insist({{"PING"}});
       outage_->set({}, "");
@@ -135,7 +137,7 @@ void RemoteServer::warn(const Error& trouble) const {
 void Pauses::next() {
   const double seconds = std::max(std::clamp(whole_.seconds() / 10, 0.005, 1.0),
                                   std::min(4 * since_last_.seconds(), 10.0));
-  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  wait_.sleep(std::chrono::duration<double>(seconds));
   since_last_ = {};
 }
 

@@ -7,12 +7,13 @@
 
 #include "cache/remote/redis.hpp"
 #include "opforge/error.hpp"
-#include "support/stopwatch.hpp"
+#include "support/waiting.hpp"
 
 // What a remote holds, format 1. Each key begins with `opforge:1:`, and expires.
 //
 //   entry:<subject>          hash: a sealed payload for each form; see RemoteCache
-//   lease:<subject>:<form>   a sealed token, while its holder makes that entry
+//   lease:<subject>:<form>   a sealed token, while its holder makes that entry. The holder's name
+//                            may follow a space in it
 //   failure:<lease>:<token>  a sealed message, for those who waited for that holder
 //   counts                   hash: `hits` and `stores`
 //   workers                  sorted set: a sealed Worker, by the time at which it counts as gone
@@ -82,12 +83,17 @@ class RemoteServer {
 /// For one who asks again and again.
 class Pauses {
  public:
+  Pauses() = default;
+  /// See Wait.
+  explicit Pauses(std::function<std::string()> whom) : wait_(std::move(whom)) {}
+
   /// A tenth of the wait so far, from 5 ms to 1 s. After a slow answer it is four times as long as
   /// that took, so that a crowd of waiters leaves the server time for those who work.
   void next();
   [[nodiscard]] std::chrono::duration<double> elapsed() const { return whole_.elapsed(); }
 
  private:
+  Wait wait_;
   Stopwatch whole_;
   Stopwatch since_last_;
 };

@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "opforge/detail/printable.hpp"
 #include "opforge/export.hpp"
 
 namespace opforge {
@@ -23,9 +24,11 @@ enum class ErrorCode {
 };
 
 /// The one exception type that opforge throws. The message says what failed, why, and what to do.
+/// It is safe to print: escape codes from a source or a log are spelled out.
 class OPFORGE_API Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message)
+      : std::runtime_error(detail::printable(message)), code_(code) {}
 
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
 

@@ -24,12 +24,15 @@ HOST_OPS = ["async_io", "cpu_adagrad", "cpu_adam", "utils"]
 ADAM_VARIANTS = 10
 KERNEL = "__global__ void pair(float* a, float* b) { *a = *b; }\n"
 # It takes NVRTC seconds, which leaves a test time to act in mid-compile.
-SLOW_KERNEL = (
+SPIN = (
     "constexpr __device__ int spin(int n) {\n"
     "  for (int i = 0; i < 20000; ++i) n = (n * 7 + i) % 9973;\n"
     "  return n;\n"
-    "}\n" + "".join(f"static_assert(spin({n}) >= 0);\n" for n in range(400)) + KERNEL
+    "}\n"
 )
+SLOW_KERNEL = SPIN + "".join(f"static_assert(spin({n}) >= 0);\n" for n in range(400)) + KERNEL
+# For a test that has to sit through the compile.
+SLOWISH_KERNEL = SPIN + "".join(f"static_assert(spin({n}) >= 0);\n" for n in range(50)) + KERNEL
 
 
 def wait_until(condition):

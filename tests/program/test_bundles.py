@@ -156,8 +156,9 @@ def test_a_bundle_of_format_1_still_serves_its_cu_file(box):
     assert box.driver_log("launch") == ["sm_80 on 0"]
 
 
-def test_a_cache_of_format_1_still_serves_its_op(box):
+def test_a_cache_of_format_1_opens_and_its_users_kernel_is_prepared_anew(box):
     shutil.copytree(DATA / "format-1/cache", box.cache)
     box.env["OPFORGE_TRUST_SHARED"] = "1"
-    assert box.compiles(DATA / "format-1/op") == 0
     assert [entry["op"] for entry in box.json("cache", "list")["entries"]] == ["pair"]
+    assert box.json("cache", "verify")["removed"] == 0
+    assert box.compiles(DATA / "format-1/op") == 1

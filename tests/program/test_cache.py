@@ -321,6 +321,35 @@ def test_what_it_creates_is_never_writable_by_everyone(box):
     ] == []
 
 
+@pytest.fixture
+def groups_cache(box):
+    box.cache.mkdir()
+    box.cache.chmod(0o2775)
+    previous = os.umask(0o002)
+    box.compiles(box.op())
+    yield box.cache
+    os.umask(previous)
+
+
+def test_a_group_can_write_all_of_its_cache_even_an_index_of_the_first_release(box, groups_cache):
+    def private_files():
+        return [path for path in groups_cache.rglob("*") if not path.stat().st_mode & 0o020]
+
+    assert private_files() == []
+    (groups_cache / "v1/index.sqlite").chmod(0o644)
+    box.run("cache", "prune")
+    assert private_files() == []
+
+
+def test_another_member_takes_over_such_an_index_with_its_counts(box, groups_cache):
+    index = groups_cache / "v1/index.sqlite"
+    index.chmod(0o644)
+    assert box.run("cache", "prune", OPFORGE_CACHE_SIZE="0", **box.faults("not_mine")).stderr == ""
+    assert index.stat().st_mode & 0o777 == 0o664
+    stats = box.json("cache", "stats")
+    assert (stats["entries"], stats["compiles"], stats["evictions"]) == (0, 1, 1)
+
+
 def test_stats_list_prune_and_clear_agree_with_the_files(box):
     box.json("build", box.op(), "--arch", "7.5 8.0 8.6")
     blobs = box.kernel_blobs()

@@ -12,6 +12,7 @@ from sandbox import (
     ADAM_VARIANTS,
     KERNEL,
     SLOW_KERNEL,
+    SLOWISH_KERNEL,
     USE_OP,
     children_of,
     contents_of,
@@ -246,6 +247,34 @@ def test_sigterm_lets_a_worker_finish_the_job_in_hand(box, cluster):
     box.finish(worker)
     assert cluster.result_of(node)["compiled"] == 1
     assert cluster.stats()["workers"] == []
+
+
+def test_a_second_signal_ends_a_worker_at_once(box, cluster):
+    worker = cluster.start_worker()
+    cluster.start_build(box.op(SLOW_KERNEL), cluster.bare_node())
+    os.kill(helper_of(worker), signal.SIGSTOP)
+    worker.send_signal(signal.SIGINT)
+    wait_until(lambda: "stopping" in worker.log())
+    worker.send_signal(signal.SIGINT)
+    box.finish(worker, status=-signal.SIGINT)
+
+
+def test_a_worker_tries_again_when_its_helper_is_killed(box, cluster):
+    worker = cluster.start_worker()
+    node = cluster.start_build(box.op(SLOWISH_KERNEL), cluster.bare_node())
+    os.kill(helper_of(worker), signal.SIGKILL)
+    assert cluster.result_of(node)["compiled"] == 1
+    assert "tries again" in worker.log()
+
+
+def test_a_worker_outlasts_the_reader_of_its_log(box, cluster):
+    worker = box.start(box.program, "worker", "-j1", **cluster.node())
+    read_until(worker, " serves ")
+    worker.stderr.close()
+    worker.send_signal(signal.SIGPIPE)
+    assert box.compiles(box.op(), **cluster.bare_node()) == 1
+    worker.terminate()
+    assert worker.wait() == 0
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 // Preloaded into the real program, to make a local file system fail as others do.
 //
 //   FAULTS       any of: no_locks nfs invisible stale busy full kill_in_write stop_with_lock
-//   FAULTS_UNDER the folder whose files they affect
+//                not_mine no_names
+//   FAULTS_UNDER the folder whose files they affect; for no_names, the host
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -97,6 +100,17 @@ int open(const char* path, int flags, ...) {
 
 int rename(const char* from, const char* to) noexcept {
   return has_fault("busy", to) ? failing_with(EBUSY) : real(rename, "rename")(from, to);
+}
+
+int chmod(const char* path, mode_t mode) noexcept {
+  return has_fault("not_mine", path) ? failing_with(EPERM) : real(chmod, "chmod")(path, mode);
+}
+
+int getaddrinfo(const char* host, const char* port, const addrinfo* wanted, addrinfo** found) {
+  while (host != nullptr && has_fault("no_names", host)) {
+    pause();
+  }
+  return real(getaddrinfo, "getaddrinfo")(host, port, wanted, found);
 }
 
 ssize_t write(int descriptor, const void* bytes, size_t size) {

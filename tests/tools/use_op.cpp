@@ -4,7 +4,8 @@
 //   use_op adam [DEVICE [GRAD_DEVICE [STREAM_DEVICE]]]
 //   use_op pair PATH FIRST_DEVICE SECOND_DEVICE     launches `pair(float*, float*)`
 //   use_op text SOURCE FIRST_DEVICE SECOND_DEVICE   the same, from a string
-//   use_op fork     reports, and compiles in this process; then a child runs `adam`
+//   use_op fork     reports, and compiles; then a child runs `adam`
+//   use_op exit     a thread compiles before the exit, and again when all statics are destroyed
 //
 // Device 0 is the thread's current one, and must still be so afterwards.
 
@@ -14,6 +15,9 @@
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
+#include <semaphore>
+#include <thread>
 
 #include "builder/compile/resolver.hpp"
 #include "ops/catalog.hpp"
@@ -65,7 +69,35 @@ std::optional<int> fork_after_building(const Builder& builder) {
   return status == 0 ? 0 : 1;
 }
 
+void compile_during_exit() {
+  static std::binary_semaphore may_go_on(0);
+  static std::binary_semaphore has_compiled(0);
+  // What is registered first runs last.
+  std::atexit([] {
+    may_go_on.release();
+    has_compiled.acquire();
+  });
+  std::thread([] {
+    Resolver resolver(Settings::from_environment());
+    const auto op = builtin_catalog().open("fused_adam");
+    for (const int sm : {80, 90}) {
+      Compiler compiler(Compiler::Isolation::users_sources);
+      resolver.resolve(*op, op->variants().front(), {.sm = sm}, compiler);
+      if (sm == 90) {
+        std::printf("compiled %d\n", static_cast<int>(resolver.compile_count()));
+      }
+      has_compiled.release();
+      may_go_on.acquire();
+    }
+  }).detach();
+  has_compiled.acquire();
+}
+
 int run(const Strings& words) {
+  if (words.at(0) == "exit") {
+    compile_during_exit();
+    return 0;
+  }
   const Builder builder;
   if (words.at(0) == "fork") {
     if (const auto status = fork_after_building(builder)) {

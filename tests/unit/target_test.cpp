@@ -50,14 +50,31 @@ TEST(ArchList, MayBeEmptyOrNative) {
   EXPECT_TRUE(parse_arch_list("8.0 Native", "--arch").native);
 }
 
+TEST(ArchList, AWholeNumberIsAMajorVersionUnlessItIsAnArchitecture) {
+  EXPECT_EQ(parsed("8 9"), "sm_80 sm_90");
+  EXPECT_EQ(parsed("10;12+PTX;9a"), "sm_90a sm_100 sm_120 compute_120");
+  EXPECT_EQ(parsed("50 100 130"), "sm_50 sm_100 sm_130");
+}
+
+TEST(ArchList, ASetIsOfWhatTheCompilerBuilds) {
+  const auto members = [](std::string_view word) {
+    const ArchList list = parse_arch_list(word, "--arch");
+    EXPECT_FALSE(list.empty());
+    return join(target_names(members_of(*list.sets.begin(), {75, 80, 86, 87, 120, 121})), " ");
+  };
+  EXPECT_EQ(members("All"), "sm_75 sm_80 sm_86 sm_87 sm_120 sm_121 compute_120");
+  EXPECT_EQ(members("all-major"), "sm_75 sm_80 sm_120 compute_120");
+  EXPECT_EQ(members("Common"), "sm_75 sm_80 sm_86 sm_120 compute_120");
+}
+
 TEST(ArchList, AcceptsGpusStillToCome) {
   EXPECT_EQ(parsed("13.0"), "sm_130");
 }
 
 TEST(ArchList, RefusesNonsenseByNamingTheToken) {
   for (const std::string token :
-       {"Amper", "9", "9.9", "8.0a", "9.0f", "9.0b", "8.60", "1.20", "9.0.0", "-8.0", "99.0", "sm_",
-        "9.0+PT", "gfx90a", "99999999999999999999"}) {
+       {"Amper", "4", "1.2", "sm_9", "20", "9.9", "8.0a", "9.0f", "9.0b", "8.60", "1.20", "9.0.0",
+        "-8.0", "99.0", "sm_", "9.0+PT", "gfx90a", "99999999999999999999"}) {
     const auto message = message_of(ErrorCode::invalid_argument,
                                     [&] { parse_arch_list("8.0;" + token, "MY_LIST"); });
     EXPECT_THAT(message, HasSubstr("'" + token + "' in MY_LIST"));

@@ -35,6 +35,18 @@ TEST(Quote, ShowsControlCharactersAndCutsLongText) {
   EXPECT_LT(quote(std::string(100000, 'x')).size(), 300U);
 }
 
+TEST(Printable, SpellsOutWhatCommandsATerminal) {
+  EXPECT_EQ(detail::printable("\033]0;x\a over\rwritten\b\x7f"),
+            "\\x1b]0;x\\x07 over\\x0dwritten\\x08\\u007f");
+  EXPECT_EQ(detail::printable("\xc2\x9bK \x9b\x9bK"), "\\u009bK \\u009b\\u009bK");
+  EXPECT_STREQ(Error(ErrorCode::io, "\033[2J").what(), "\\x1b[2J");
+}
+
+TEST(Printable, LeavesTextAlone) {
+  const std::string text = "\ta\r\n\f \u03bb \u201c\u00a0\U0001f600 d\xe9j\xe0 \xff \\x1b";
+  EXPECT_EQ(detail::printable(text), text);
+}
+
 TEST(Fields, SurviveARoundTripAndNoticeTruncation) {
   const Strings fields = {"", std::string("a\0b", 3), "last"};
   const std::string bytes = pack_fields(fields);

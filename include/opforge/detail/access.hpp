@@ -21,6 +21,9 @@ struct OPFORGE_API Access {
   static const std::vector<Slot>& parameters(const Kernel& kernel, int device);
   static void launch(const Kernel& kernel, const Launch& config, Arguments arguments);
 
+  /// See support/waiting.hpp.
+  static void set_interruption_check(void (*check)());
+
   /// See builder/runtime/conversion.hpp.
   static Misfit convert(const Slot& slot, const ArgumentType& given, const void* value,
                         void* destination);

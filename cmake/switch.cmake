@@ -1,0 +1,11 @@
+# Whether a variable of the environment is on. Like the program, it allows quotes and blanks.
+function(opforge_switch variable result)
+  string(REGEX REPLACE "^[ \t\r\n\"']+|[ \t\r\n\"']+$" "" value "$ENV{${variable}}")
+  string(TOLOWER "${value}" value)
+  set(${result} OFF PARENT_SCOPE)
+  if("${value}" OR value STREQUAL "t")
+    set(${result} ON PARENT_SCOPE)
+  elseif(NOT value MATCHES "^(0|false|f|off|no|n)?$")
+    message(WARNING "Ignoring ${variable}='$ENV{${variable}}': use 1 or 0.")
+  endif()
+endfunction()
