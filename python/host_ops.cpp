@@ -51,7 +51,7 @@ void bind_host_ops(nb::module_& module) {
   module.def("unlock_in_memory",
              [](const Bytes& memory) { detail::unlock_in_memory(span_of(memory)); });
   module.def("concatenate", concatenate, WithoutGil());
-  module.def("bump_version", Tensor::bump_version);
+  module.def("bump_version", [](nb::handle tensor) { Version(tensor).bump(); });
   nb::class_<StorageHold>(module, "StorageHold")
       .def(nb::init<nb::object>())
       .def_prop_ro("is_effective", &StorageHold::is_effective);

@@ -306,7 +306,9 @@ class Launcher {
       const nb::gil_scoped_release released;
       Access::launch(chosen.kernel, call.config, {block.data(), nullptr, parameters.size()});
     }
-    std::ranges::for_each(packer.writable_tensors(), Tensor::bump_version);
+    for (const nb::handle tensor : packer.writable_tensors()) {
+      Version(tensor).bump();
+    }
   }
 
   nb::object choose_;

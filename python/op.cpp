@@ -76,7 +76,7 @@ void read(const Op& op, const std::string& name, nb::handle out, nb::handle wher
     op.read(name, array->data, array->bytes, device_for(*array, device));
   }
   if (array->tensor.is_valid()) {
-    Tensor::bump_version(array->tensor);
+    Version(array->tensor).bump();
   }
 }
 

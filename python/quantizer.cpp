@@ -40,7 +40,7 @@ class Flat {
     if (copy_.is_valid()) {
       original_.attr("detach")().attr("copy_")(copy_);
     } else {
-      Tensor::bump_version(original_);
+      Version(original_).bump();
     }
   }
 

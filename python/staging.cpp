@@ -104,14 +104,13 @@ void Staging::before_update(std::size_t first, std::size_t last) const {
 }
 
 void Staging::after_update(std::size_t first, std::size_t last) const {
-  constexpr std::size_t ahead = 8;
+  constexpr std::size_t ahead = 16;
   const std::span written = in_rows(in_place_, first, last);
   for (std::size_t at = 0; at < written.size(); ++at) {
-    if (at + 2 * ahead < written.size()) {
-      Tensor::prefetch({written[at + 2 * ahead].tensor}, Tensor::Part::record);
-      Tensor::prefetch({written[at + ahead].tensor}, Tensor::Part::version);
+    if (at + ahead < written.size()) {
+      written[at + ahead].version.prefetch();
     }
-    Tensor::bump_version(written[at].tensor);
+    written[at].version.bump();
   }
   for (const auto& [original, copy, row] : in_rows(copied_, first, last)) {
     original.attr("copy_")(copy);

@@ -25,7 +25,7 @@ class Staging {
   /// and so is always one with the negative bit.
   void add_row(std::initializer_list<Operand> operands);
   /// A tensor that the last row also writes, where it lies.
-  void add_written(nb::handle tensor) { in_place_.push_back({tensor, rows_ - 1}); }
+  void add_written(nb::handle tensor) { in_place_.push_back({Version(tensor), rows_ - 1}); }
 
   /// The rows that cannot be updated at the same time as all others, in ascending order.
   [[nodiscard]] std::vector<std::size_t> overlapping_rows() const {
@@ -39,7 +39,7 @@ class Staging {
 
  private:
   struct InPlace {
-    nb::handle tensor;
+    Version version;
     std::size_t row;
   };
   struct Copied {

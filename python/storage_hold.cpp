@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <bit>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -69,7 +68,7 @@ std::optional<std::size_t> find_owner_offset() {
   for (const std::size_t offset : {16, 24, 32}) {
     const Owner& owner = *owner_at(sample, offset);
     if (Dl_info library{}; owner.data == data && owner.context == data &&
-                           ::dladdr(std::bit_cast<void*>(owner.deleter), &library) != 0) {
+                           ::dladdr(reinterpret_cast<void*>(owner.deleter), &library) != 0) {
       return offset;
     }
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 
@@ -199,13 +200,6 @@ Tensor Tensor::companion(nb::handle other_object, const char* role) const {
   return other;
 }
 
-void Tensor::bump_version(nb::handle object) {
-  const auto& abi = torch().abi;
-  if ((!abi || !abi->bump_version(object)) && !nb::cast<bool>(torch().is_inference(object))) {
-    torch().increment_version(object);
-  }
-}
-
 void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
   if (const auto& abi = torch().abi) {
     for (const nb::handle object : objects) {
@@ -214,12 +208,26 @@ void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
   }
 }
 
+Version::Version(nb::handle tensor) {
+  if (const auto& abi = torch().abi; !abi || !abi->find_counter(tensor, counter_)) {
+    tensor_ = tensor;
+  }
+}
+
+void Version::bump() const {
+  if (counter_ != nullptr) {
+    ++std::atomic_ref(*counter_);
+  } else if (tensor_.is_valid() && !nb::cast<bool>(torch().is_inference(tensor_))) {
+    torch().increment_version(tensor_);
+  }
+}
+
 NewTensor new_tensor(const Shape& shape, Tensor::Element element, int device) {
   const nb::object sizes = tuple_of(shape);
   const nb::object& dtype = torch().dtypes.at(static_cast<std::size_t>(element));
   nb::object object;
-  if (torch().abi && torch().abi->can_read() && !torch().empty_strided.is_none() &&
-      nb::cast<int>(torch().current_device()) == device) {
+  if (const auto& abi = torch().abi; abi && abi->can_read() && !torch().empty_strided.is_none() &&
+                                     nb::cast<int>(torch().current_device()) == device) {
     Shape strides(shape.size(), 1);
     for (std::size_t axis = shape.size(); axis > 1; --axis) {
       strides[axis - 2] = strides[axis - 1] * std::max<std::int64_t>(shape[axis - 1], 1);

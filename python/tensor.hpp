@@ -41,7 +41,7 @@ struct ArgumentName {
 /// A view of a tensor's memory. It does not keep the tensor alive.
 struct Tensor {
   enum class Element : std::uint8_t { fp32, fp16, bf16, int64, int8, uint8, other };
-  enum class Part : std::uint8_t { record, storage, autograd, version };
+  enum class Part : std::uint8_t { record, storage, autograd };
 
   nb::handle object;
   ArgumentName name;
@@ -76,13 +76,26 @@ struct Tensor {
   /// elements, on the same device.
   [[nodiscard]] Tensor companion(nb::handle other_object, const char* role) const;
 
-  /// Tells autograd that the tensor was written. An inference tensor has no version to raise.
-  static void bump_version(nb::handle object);
-
   /// A hint that these will soon be read. Reading thousands of tensors is mostly waiting for
   /// memory.
   /// The record leads to the other parts, so ask for it first.
   static void prefetch(std::initializer_list<nb::handle> objects, Part part);
+};
+
+/// A tensor's version counter, by which autograd learns of writes. It does not keep the tensor
+/// alive.
+class Version {
+ public:
+  explicit Version(nb::handle tensor);
+
+  /// An inference tensor has no counter, and then this does nothing.
+  void bump() const;
+  void prefetch() const { __builtin_prefetch(counter_, /*for writing*/ 1); }
+
+ private:
+  std::uint32_t* counter_ = nullptr;
+  /// Null unless it is left to Python.
+  nb::handle tensor_;
 };
 
 struct NewTensor {

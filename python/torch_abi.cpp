@@ -9,6 +9,9 @@
 namespace opforge::python {
 namespace {
 
+/// In a tensor's version, the count follows a virtual table and the counts of references.
+constexpr std::size_t count_offset = 16;
+
 template <typename Function>
 bool look_up(void* library, const std::string& name, Function*& function) {
   function = reinterpret_cast<Function*>(::dlsym(library, name.c_str()));
@@ -35,6 +38,11 @@ std::optional<TorchAbi> TorchAbi::find(nb::handle torch) {
     abi.handle_word_ = word;
     const void* const* handle = abi.handle_of(sample);
     if (handle != nullptr && record != 0 && std::bit_cast<std::uintptr_t>(*handle) == record) {
+      // In inference mode a new tensor would have no version.
+      const nb::object outside_inference = torch.attr("inference_mode")(false);
+      outside_inference.attr("__enter__")();
+      abi.locate_counters(torch);
+      outside_inference.attr("__exit__")(nb::none(), nb::none(), nb::none());
       return abi;
     }
   }
@@ -69,11 +77,35 @@ void TorchAbi::bind_c_functions(void* library) {
 
 // Each name spells out that the function takes a `const at::Tensor&`.
 void TorchAbi::bind_cpp_functions(void* library) {
-  has_cpp_functions_ =
-      look_up(library, "_ZN2at6native6is_negERKNS_6TensorE", is_neg_) &&
-      look_up(library, "_ZN2at6native7is_conjERKNS_6TensorE", is_conj_) &&
-      look_up(library, "_ZN2at6native12is_inferenceERKNS_6TensorE", is_inference_) &&
-      look_up(library, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE", bump_version_);
+  has_cpp_functions_ = look_up(library, "_ZN2at6native6is_negERKNS_6TensorE", is_neg_) &&
+                       look_up(library, "_ZN2at6native7is_conjERKNS_6TensorE", is_conj_);
+}
+
+// Raising thousands of versions through their tensors would read each tensor's record a second
+// time. So the counters are found, in real tensors: `detach()` shares the version, and `data` does
+// not.
+void TorchAbi::locate_counters(nb::handle torch) {
+  const nb::object sample = torch.attr("empty")(1, nb::arg("device") = "cpu");
+  const nb::object sharing = sample.attr("detach")();
+  const nb::object apart = sample.attr("data");
+  const auto word_of = [&](nb::handle object, std::size_t word) {
+    const void* const* handle = handle_of(object);
+    return handle != nullptr ? static_cast<std::byte* const*>(*handle)[word] : nullptr;
+  };
+  for (const std::size_t word : {5, 6}) {
+    const std::byte* version = word_of(sample, word);
+    if (version == nullptr || version != word_of(sharing, word) ||
+        version == word_of(apart, word)) {
+      continue;
+    }
+    bool follows = true;
+    for (std::uint32_t writes = 1; writes <= 2; ++writes) {
+      torch.attr("autograd").attr("graph").attr("increment_version")(sample);
+      follows &= writes == *reinterpret_cast<const std::uint32_t*>(version + count_offset);
+    }
+    version_word_ = follows ? word : 0;
+    return;
+  }
 }
 
 bool TorchAbi::read(Tensor& tensor) const {
@@ -114,18 +146,13 @@ bool TorchAbi::read_bits(Tensor& tensor) const {
   return true;
 }
 
-bool TorchAbi::bump_version(nb::handle object) const {
-  const void* handle = static_cast<const void*>(handle_of(object));
-  if (!has_cpp_functions_ || handle == nullptr) {
+bool TorchAbi::find_counter(nb::handle object, std::uint32_t*& counter) const {
+  const void* const* handle = handle_of(object);
+  if (version_word_ == 0 || handle == nullptr) {
     return false;
   }
-  try {
-    if (!is_inference_(handle)) {
-      bump_version_(handle);
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // An inference tensor whose `data` was replaced no longer says so, and still has no counter.
-  }
+  std::byte* version = static_cast<std::byte* const*>(*handle)[version_word_];
+  counter = version != nullptr ? reinterpret_cast<std::uint32_t*>(version + count_offset) : nullptr;
   return true;
 }
 
@@ -134,16 +161,13 @@ void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {
   if (handle == nullptr) {
     return;
   }
-  // The record takes three cache lines. Its third, fourth and sixth words point to its storage, its
-  // gradient's holder and its version counter. Were that to change, nothing would break: any
-  // address may be prefetched.
+  // The record takes three cache lines. Its third and fourth words point to its storage and to its
+  // gradient's holder. Were that to change, nothing would break: any address may be prefetched.
   const auto* words = static_cast<const void* const*>(*handle);
   if (part == Tensor::Part::record) {
     for (const std::size_t word : {0, 8, 16}) {
       __builtin_prefetch(static_cast<const void*>(words + word));
     }
-  } else if (part == Tensor::Part::version) {
-    __builtin_prefetch(words[5], /*for writing*/ 1);
   } else {
     __builtin_prefetch(words[part == Tensor::Part::storage ? 2 : 3]);
   }

@@ -12,7 +12,7 @@ namespace opforge::python {
 
 /// Reads tensors through PyTorch's stable C interface, which is looked up in the running process.
 /// That takes a fraction of the time of asking through Python or DLPack. The interface has nothing
-/// for the lazy bits or the version counter, so four functions of its C++ library serve for those.
+/// for the lazy bits, which two functions of the C++ library give, or for the version counter.
 class TorchAbi {
  public:
   /// Nothing if this PyTorch does not lay out its objects as expected.
@@ -26,7 +26,8 @@ class TorchAbi {
   bool read(Tensor& tensor) const;
   bool read_shape(nb::handle object, Shape& shape) const;
   bool read_bits(Tensor& tensor) const;
-  [[nodiscard]] bool bump_version(nb::handle object) const;
+  /// The counter is null if the tensor has none.
+  bool find_counter(nb::handle object, std::uint32_t*& counter) const;
 
   void prefetch(nb::handle object, Tensor::Part part) const;
 
@@ -40,6 +41,7 @@ class TorchAbi {
 
   void bind_c_functions(void* library);
   void bind_cpp_functions(void* library);
+  void locate_counters(nb::handle torch);
 
   std::array<nb::object, 2> types_;
   /// How many words after the object's header the `at::Tensor` lies.
@@ -48,8 +50,9 @@ class TorchAbi {
   bool has_cpp_functions_ = false;
   bool (*is_neg_)(const void* tensor) = nullptr;
   bool (*is_conj_)(const void* tensor) = nullptr;
-  bool (*is_inference_)(const void* tensor) = nullptr;
-  void (*bump_version_)(const void* tensor) = nullptr;
+
+  /// Which word of a tensor's record points to its version; 0 if that is not known.
+  std::size_t version_word_ = 0;
 
   bool can_read_ = false;
   Getter<std::int32_t> layout_ = nullptr;

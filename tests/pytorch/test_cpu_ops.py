@@ -137,6 +137,18 @@ def test_it_uses_the_threads_asked_for_and_a_forked_child_starts_its_own():
     assert python(STEP, OPFORGE_NUM_THREADS="5", OMP_NUM_THREADS="1").split() == ["4", "4"]
 
 
+def test_versions_rise_when_the_first_step_of_all_was_in_inference_mode():
+    script = """if True:
+        import torch
+        from opforge.ops.adagrad.cpu_adagrad_op import adagrad_update
+        param, grad, sums = (torch.ones(1) for _ in range(3))
+        with torch.inference_mode():
+            adagrad_update(0, 1, 0.1, 0, 0, param, grad, sums)
+            assert torch.is_inference_mode_enabled()
+        print(param._version, grad._version, torch.is_grad_enabled())"""
+    assert python(script).split() == ["1", "0", "True"]
+
+
 def test_the_adapter_for_older_pytorch_passes_the_same_tests():
     command = [
         "-q",
