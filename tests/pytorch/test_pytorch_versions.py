@@ -1,4 +1,4 @@
-"""What differs from one PyTorch to the next. These are quick, and need no GPU.
+"""What differs from one PyTorch to the next. These are quick, and all but one need no GPU.
 
 tools/versions runs them with the oldest PyTorch too.
 """
@@ -126,6 +126,20 @@ def test_no_kernel_is_given_memory_that_the_negative_bit_covers(launches, make, 
     x, mask, gradient = (torch._neg_view(each) if is_neg else each for each in memory)
     make("cpu")(x.requires_grad_(), mask).backward(gradient)
     assert [each.data_ptr() in launches for each in memory] == [not is_neg] * 3
+
+
+@pytest.mark.parametrize("make", OPS)
+def test_the_negative_bit_changes_no_result(cuda, make):
+    op = make(cuda)
+    plain = [
+        torch.randn(shape, device=cuda) for shape in ((2, 2, 32, 16), (32, 32), (2, 2, 32, 16))
+    ]
+    results = []
+    for x, mask, gradient in (plain, [torch._neg_view(-each.detach()) for each in plain]):
+        torch.manual_seed(0)
+        out = op(x.requires_grad_(), mask)
+        results.append((out, *torch.autograd.grad(out, x, gradient)))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 @pytest.mark.usefixtures("launches")

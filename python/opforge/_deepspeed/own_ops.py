@@ -87,7 +87,7 @@ def _missing_cuda(builder: Any) -> str | None:
         return None
     if not torch.cuda.is_available():
         # In 0.19 the CPU's ops are built with CUDA if there is a GPU. Loading sets this flag too.
-        builder.build_for_cpu = isinstance(builder, getattr(theirs, "TorchCPUOpBuilder", ()))
+        builder.build_for_cpu = builder.name.startswith("cpu_")
         return None if builder.build_for_cpu else "PyTorch sees no GPU"
     # It raises if there is no nvcc, or if nvcc's version does not suit PyTorch's.
     theirs.assert_no_cuda_mismatch()
