@@ -1,6 +1,8 @@
 """Puts opforge's ops beneath an unmodified DeepSpeed."""
 
 import functools as _functools
+import os as _os
+import sys as _sys
 
 __all__ = ["patch"]
 
@@ -19,3 +21,18 @@ def patch() -> None:
         builders.HOOKS | classes.HOOKS | launcher.HOOKS | report.HOOKS | zero.HOOKS,
         launcher.MAINS | report.MAINS,
     )
+
+
+@_functools.cache
+def _patch_if_asked() -> None:
+    """opforge_patch.pth calls it as Python starts."""
+    value = _os.environ["OPFORGE_PATCH"]
+    # Docker's env files, among others, keep the quotes that a shell would remove.
+    word = value.strip(" \t\r\n'\"").lower()
+    if word in ("1", "true", "on", "yes"):
+        patch()
+    elif word not in ("", "0", "false", "off", "no"):
+        print(
+            f"opforge: OPFORGE_PATCH is {value!r}, and must be 1 or 0. DeepSpeed is not patched.",
+            file=_sys.stderr,
+        )

@@ -86,9 +86,15 @@ def test_the_package_is_typed_imports_no_torch_and_finds_the_nvrtc_beside_it(box
     assert (site / "opforge/py.typed").exists()
 
 
-def test_the_variable_patches_every_python(box, prefix):
-    script = "import sys; print('opforge.deepspeed' in sys.modules)"
-    assert box.execute(prefix / "bin/python", "-c", script, OPFORGE_PATCH=1).stdout == "True\n"
+@pytest.mark.parametrize(
+    ("value", "patches", "warns"),
+    [("1", True, False), (' "True" ', True, False), ("'0'", False, False), ("all", False, True)],
+)
+def test_the_variable_patches_every_python(box, prefix, value, patches, warns):
+    script = "import sys; print('opforge._deepspeed' in sys.modules)"
+    result = box.execute(prefix / "bin/python", "-c", script, OPFORGE_PATCH=value)
+    assert result.stdout == f"{patches}\n"
+    assert result.stderr.count("OPFORGE_PATCH is") == warns
 
 
 def test_a_source_build_names_all_missing_packages_at_once(tmp_path):

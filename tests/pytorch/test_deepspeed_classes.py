@@ -106,9 +106,26 @@ def test_the_fast_file_writer_saves_what_torch_loads(tmp_path, their_device, dou
     )
     torch.save(state, writer, _use_new_zipfile_serialization=False)
     writer.close()
-    loaded = torch.load(tmp_path / "state")
+    loaded = torch.load(tmp_path / "state", weights_only=False)
     assert torch.equal(loaded["weight"], state["weight"])
     assert loaded["step"] == 7
+
+
+def test_the_fast_file_writers_zip_path_needs_no_op_of_deepspeeds(tmp_path, monkeypatch):
+    pytest.importorskip("deepspeed.io.zip_plan", reason="DeepSpeed has this from 0.20.4 on")
+    from deepspeed.io import FastFileWriter, FastFileWriterConfig
+
+    wanted = []
+    op = deepspeed.ops.op_builder.AsyncIOBuilder().load()
+    monkeypatch.setattr(type(op), "_load_theirs", lambda _self, name: wanted.append(name))
+    handle = op.aio_handle()
+    buffer = handle.new_cpu_locked_tensor(1 << 16, torch.empty(0, dtype=torch.uint8))
+    weight = torch.randn(100_003)
+    writer = FastFileWriter(str(tmp_path / "state"), FastFileWriterConfig(handle, buffer))
+    writer.save(weight)
+    writer.close()
+    assert torch.equal(torch.load(tmp_path / "state"), weight)
+    assert not wanted
 
 
 def test_zero_plus_plus_quantizes_weights_with_our_op(cuda):
