@@ -33,8 +33,7 @@ void let_signals_interrupt() {
 // Before 3.14, a Python that is exiting ends any other thread that asks for the GIL, by unwinding
 // its stack. That aborts the process when it reaches the destructor of a gil_scoped_release. So the
 // linker sends this module's calls here (--wrap), where such a thread sleeps until the exit.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
-// misc-use-internal-linkage)
+// NOLINTBEGIN(*-identifier*)
 extern "C" void __real_PyEval_RestoreThread(PyThreadState* state);
 
 extern "C" [[gnu::used]] void __wrap_PyEval_RestoreThread(PyThreadState* state) {
@@ -46,4 +45,4 @@ extern "C" [[gnu::used]] void __wrap_PyEval_RestoreThread(PyThreadState* state) 
     }
   }
 }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, misc-use-internal-linkage)
+// NOLINTEND(*-identifier*)

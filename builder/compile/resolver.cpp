@@ -324,14 +324,14 @@ std::optional<Resolved> Resolver::borrow(const std::vector<Request>& requests,
 std::optional<Resolved> Resolver::borrow_anew(const std::vector<Request>& requests,
                                               const std::optional<CudaVersion>& driver) {
   const Stopwatch watch;
-  const auto offer = cluster_->offer(requests, driver, settings_.jit);
+  const auto offer = cluster()->offer(requests, driver, settings_.jit);
   if (!offer) {
     return std::nullopt;
   }
   auto origin = Resolved::Origin::cache;
   const auto fetch = [&] {
     note_miss(cache_, offer->request, nullptr);
-    const auto [artifact, compiled] = cluster_->fetch(*offer);
+    const auto [artifact, compiled] = cluster()->fetch(*offer);
     origin = compiled ? Resolved::Origin::worker : Resolved::Origin::remote;
     return blob_with(offer->request, artifact, true);
   };

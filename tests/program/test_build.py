@@ -172,7 +172,7 @@ def test_a_target_without_a_required_feature_is_skipped_with_the_reason(box):
     ("arguments", "env", "cause"),
     [
         (["--all", "--arch", "8.0 Amper"], {}, "'Amper' in --arch"),
-        (["--all"], {"TORCH_CUDA_ARCH_LIST": "8.0;9"}, "'9' in TORCH_CUDA_ARCH_LIST"),
+        (["--all"], {"TORCH_CUDA_ARCH_LIST": "8.0;9.9"}, "'9.9' in TORCH_CUDA_ARCH_LIST"),
         (["fused_adma", "--arch", "8.0"], {}, "'fused_adma' is neither a built-in op"),
         (["--arch", "8.0"], {}, "--all"),
         (["--all", "--arch", "8.0"], {"MAX_JOBS": "many"}, "MAX_JOBS='many'"),

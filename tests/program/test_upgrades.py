@@ -58,6 +58,20 @@ def test_a_worker_goes_on_with_another_release(box, cluster, cuda, nvrtc13):
     assert [worker["nvrtc"] for worker in cluster.stats()["workers"]] == [["13.0"]]
 
 
+def test_a_job_for_the_old_release_goes_to_a_worker_that_still_has_it(box, cluster, cuda, nvrtc12):
+    box.env["OPFORGE_TEST_LEASE"] = "1h"
+    other = cluster.start_worker(OPFORGE_NVRTC=nvrtc12)
+    other.send_signal(signal.SIGSTOP)
+    wait_until(lambda: cluster.client.info("clients")["blocked_clients"] == 0)
+    upgraded = cluster.start_worker()
+    shutil.rmtree(cuda / "lib")
+    node = cluster.start_build(box.op(), cluster.bare_node())
+    wait_until(lambda: "tries again" in upgraded.log())
+    other.send_signal(signal.SIGCONT)
+    assert cluster.result_of(node)["compiled"] == 1
+    assert " compiled pair" in other.log()
+
+
 def test_a_worker_stores_under_the_key_of_the_headers_that_it_read(box, cluster, cuda):
     cluster.start_worker()
     source = "#include <cuda_fp16.h>\n" + KERNEL
