@@ -56,6 +56,18 @@ def test_the_step_count_of_a_mixed_group_is_mended_on_loading(their_device):
     assert [ours.state[param]["step"] for param in params] == [4, 4, 4]
 
 
+@pytest.mark.parametrize("name", ["DeepSpeedCPUAdam", "DeepSpeedCPUAdagrad", "FusedAdam"])
+def test_autograd_notices_a_step_of_deepspeeds_class(their_device, name):
+    param, idle = random_params([4, 4], torch.float32, "cpu" if "CPU" in name else their_device)
+    package = deepspeed.ops.adagrad if "Adagrad" in name else deepspeed.ops.adam
+    give_grads([param])
+    loss = param.square().sum()
+    getattr(package, name)([param, idle]).step()
+    assert idle._version == 0
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def assert_one_run(theirs, make_ours):
     """Ours takes over after two steps, and must then stay bit for bit with theirs."""
     params = theirs.param_groups[0]["params"]
