@@ -87,6 +87,16 @@ void store_complex(const Trail& trail, nb::handle value, std::byte* destination)
       trail.slot.size);
 }
 
+/// Whether the kernel's code may write through this pointer.
+bool is_written(const Trail& pointer) {
+  const Trail* trail = &pointer;
+  std::size_t offset = 0;
+  for (; trail->outer != nullptr; trail = trail->outer) {
+    offset += trail->outer->slot.length > 0 ? trail->index * trail->slot.size : trail->slot.offset;
+  }
+  return std::ranges::count(trail->slot.written_offsets, offset - offset % sizeof(void*)) > 0;
+}
+
 bool is_sequence(nb::handle value) {
   return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
 }
@@ -136,7 +146,7 @@ void Packer::pack(const Trail& trail, const Array& array, std::byte* destination
   if (array.is_lazy) {
     refuse(trail, {true, lazy_tensor_reason});
   }
-  if (array.tensor.is_valid() && slot.is_pointer && !slot.is_const) {
+  if (array.tensor.is_valid() && slot.is_pointer && !slot.is_const && is_written(trail)) {
     writable_.push_back(array.tensor);
   }
   if (device_ == infer_device) {

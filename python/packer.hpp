@@ -28,7 +28,7 @@ class Packer {
 
   /// That of the arrays so far, or as it was given.
   [[nodiscard]] int device() const { return device_; }
-  /// The PyTorch tensors so far that were given for a pointer that is not to `const`.
+  /// The PyTorch tensors so far that the kernel may write to.
   [[nodiscard]] const std::vector<nb::handle>& writable_tensors() const { return writable_; }
 
  private:

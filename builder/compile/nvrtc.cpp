@@ -7,6 +7,7 @@
 
 #include "builder/compile/compiler_log.hpp"
 #include "builder/compile/kernel_facts.hpp"
+#include "builder/compile/written_pointers.hpp"
 #include "support/elf.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
@@ -286,6 +287,7 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   read_resources(program.log(), artifact);
   if (job.is_described) {
     read_parameters(program.lowered(description_of(job.entry)), artifact);
+    read_writes(ptx, artifact);
     read_variables(ptx, artifact);
   }
   if (log != nullptr) {

@@ -132,6 +132,15 @@ def test_a_launch_raises_the_version_of_what_it_may_write(textbook, layer, cuda)
     assert inferred.item() == 2
 
 
+def test_a_kernel_that_only_reads_a_saved_tensor_does_not_spoil_the_backward_pass(cuda):
+    copy = opforge.compile("__global__ void copy(float* to, float* from) { *to = *from; }").copy
+    x = torch.ones(1, device=cuda, requires_grad=True)
+    y, out = x.exp(), torch.zeros(1, device=cuda)
+    copy(out, y, **ONE)
+    y.backward()
+    assert x.grad == out
+
+
 def test_a_tensor_with_the_negative_or_the_conjugate_bit_is_refused(cuda):
     copy = opforge.compile("__global__ void copy(float* to, const float2* x) { *to = x->y; }").copy
     out, x = torch.zeros(1, device=cuda), torch.tensor([2j], device=cuda)

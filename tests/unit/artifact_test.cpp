@@ -1,5 +1,7 @@
 #include "builder/compile/artifact.hpp"
 
+#include <algorithm>
+
 #include "builder/compile/resolver.hpp"
 #include "ops/catalog.hpp"
 #include "support/fields.hpp"
@@ -13,6 +15,15 @@ struct Pair { char tag; double value; };
 struct Empty {};
 __global__ void __launch_bounds__(96) mixed(float* p, Pair pair, bool flag, short small, Empty, double d) {
   *p = pair.value + flag + small + d;
+}
+struct Views { float* read; long count; float* written[2]; };
+__device__ __noinline__ float opaque(float* p) { return atomicAdd(p, 1); }
+__global__ void writing(float* out, float* in, float* summed, float* passed, float* either, Views views) {
+  for (float* p = in + threadIdx.x; p < in + views.count; p += 32) {
+    (*p > 0 ? out : either)[p[1] > 0] = __ldg(p) + views.read[1] + opaque(passed);
+    atomicAdd(summed, 1);
+  }
+  asm volatile("{ .reg .b64 t; mov.b64 t, %0; st.f32 [t+4], 0f00000000; }" ::"l"(views.written[1]));
 }
 extern "C" __global__ void bare() {}
 __global__ void spilling(float* p, int n) {
@@ -54,6 +65,16 @@ TEST(Artifact, KnowsItsKernelsParametersAndThreadBound) {
     EXPECT_EQ(artifact.symbol, "bare");
     EXPECT_THAT(artifact.parameter_sizes, IsEmpty());
     EXPECT_EQ(artifact.max_threads, 0);
+  }
+}
+
+TEST(Artifact, KnowsWhichPointersItsKernelWritesThrough) {
+  for (const Artifact& artifact : compile_everywhere("writing")) {
+    std::vector<std::vector<std::uint32_t>> offsets;
+    std::ranges::transform(artifact.parameters, std::back_inserter(offsets),
+                           &Slot::written_offsets);
+    EXPECT_THAT(offsets, ElementsAre(ElementsAre(0), IsEmpty(), ElementsAre(0), ElementsAre(0),
+                                     ElementsAre(0), ElementsAre(24)));
   }
 }
 

@@ -29,6 +29,8 @@ struct Slot {
   std::uint32_t length = 0;
   /// For a struct whose layout is known.
   std::vector<Slot> members;
+  /// For a parameter, where in it lie the pointers that the kernel may write through.
+  std::vector<std::uint32_t> written_offsets;
 };
 
 /// Why a value does not suit a slot.

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "builder/compile/artifact.hpp"
+
+namespace opforge::internal {
+
+/// Fills in `written_offsets` of each parameter, after `read_parameters`. Many kernels take their
+/// inputs as `float*`, so the types cannot tell. This follows each value through the PTX, and errs
+/// towards a write.
+void read_writes(std::string_view ptx, Artifact& artifact);
+
+}  // namespace opforge::internal
