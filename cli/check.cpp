@@ -67,6 +67,7 @@ Json json_of(const CheckResult& result) {
   for (const TargetCheck& target : result.targets) {
     targets.push_back({{"name", target.name},
                        {"ok", target.problems.empty()},
+                       {"built", target.built},
                        {"problems", json_of(target.problems)},
                        {"notes", json_of(target.notes)}});
   }
@@ -83,6 +84,17 @@ void print_causes(const std::vector<Cause>& causes, std::string_view label) {
   }
 }
 
+std::string verdict_on(const TargetCheck& target) {
+  if (!target.problems.empty()) {
+    return painted("does not build", Colour::red);
+  }
+  if (target.built == 0) {
+    return painted("no kernel was compiled", Colour::yellow);
+  }
+  return painted("builds", Colour::green) +
+         formatted(" ({} kernel{})", target.built, target.built == 1 ? "" : "s");
+}
+
 void print(const CheckResult& result) {
   for (const auto& [kernel, declaration] : result.kernels) {
     print_line(declaration);
@@ -93,9 +105,7 @@ void print(const CheckResult& result) {
   }
   print_line("");
   for (const TargetCheck& target : result.targets) {
-    print_line(formatted("{}: {}", target.name,
-                         target.problems.empty() ? painted("builds", Colour::green)
-                                                 : painted("does not build", Colour::red)));
+    print_line(formatted("{}: {}", target.name, verdict_on(target)));
     print_causes(target.problems, "");
     print_causes(target.notes, "note: ");
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/generate/prelude.hpp"
+#include "builder/generate/spelling.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 
@@ -27,6 +28,16 @@ void add_option(NvrtcJob& job, const std::string& option) {
   if (std::ranges::count(job.options, option) == 0) {
     job.options.push_back(option);
   }
+}
+
+/// `count` for `ns::count<int>`, and for `next(int)::count 0`.
+std::string bare_name(std::string_view variable) {
+  for (int depth = 0; !variable.empty() && (depth > 0 || variable.ends_with('>'));) {
+    depth += static_cast<int>(variable.ends_with('>')) - static_cast<int>(variable.ends_with('<'));
+    variable.remove_suffix(1);
+  }
+  variable.remove_prefix(variable.rfind(':') + 1);
+  return std::string(variable.substr(0, variable.find(' ')));
 }
 
 /// Makes NVRTC read a slice as nvcc would.
@@ -61,23 +72,26 @@ NvrtcJob plain_job(const Request& request, const Toolchain& toolchain) {
   return job;
 }
 
-Inspection inspection_of(const SourceSet& sources, const Strings& options, const Target& target,
-                         const Toolchain& toolchain) {
-  return {.root = sources.root,
-          .files = sources.files,
-          .external = {sources.external.begin(), sources.external.end()},
-          .options = options,
-          .target = target,
-          .nvrtc = toolchain.nvrtc.abilities.version,
-          .cuda_folders = toolchain.headers.value_or(CudaHeaders{}).folders};
+Inspection inspection_of(const Request& request, const Toolchain& toolchain) {
+  const SourceSet& sources = *request.headers;
+  Inspection inspection{.root = sources.root,
+                        .external = {sources.external.begin(), sources.external.end()},
+                        .options = request.options,
+                        .target = request.target,
+                        .nvrtc = toolchain.nvrtc.abilities.version,
+                        .cuda_folders = toolchain.headers.value_or(CudaHeaders{}).folders,
+                        .is_file = request.kind == SourceKind::file,
+                        .entry = request.entry,
+                        .overload = request.overload};
+  for (const auto& [name, text] : sources.files) {
+    inspection.files.emplace(name, with_macro_includes(text));
+  }
+  return inspection;
 }
 
 std::optional<Slice> slice_for(const Request& request, const Toolchain& toolchain,
                                Inspector& inspector) {
-  Inspection inspection =
-      inspection_of(*request.headers, request.options, request.target, toolchain);
-  inspection.entry = request.entry;
-  inspection.overload = request.overload;
+  const Inspection inspection = inspection_of(request, toolchain);
   if (!request.needs_slice()) {
     try {
       return inspector.slice(inspection);
@@ -100,6 +114,14 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
   job.is_described = true;
   if (slice && request.needs_slice()) {
     apply(*slice, job);
+  }
+  for (auto& [name, text] : job.headers) {
+    text = spelled_for_nvrtc(with_macro_includes(text));
+  }
+  job.entry = spelled_for_nvrtc(job.entry);
+  job.source = spelled_for_nvrtc(job.source);
+  for (std::string& option : job.options) {
+    option = option.starts_with("-D") ? spelled_for_nvrtc(option) : option;
   }
   std::string before = "#include \"prelude/describe.cuh\"\n";
   if (may_lack_half_arithmetic(job)) {
@@ -161,8 +183,12 @@ void add_source_facts(Artifact& artifact, const Request& request,
   }
   std::erase_if(artifact.variables, [&](const DeviceVariable& variable) {
     const std::string& name = variable.slot.name;
-    return slice ? std::ranges::count(slice->variables, name, &Slot::name) == 0
-                 : name.starts_with("nv::") || !request.headers->mentions(split(name, ":").back());
+    if (!slice) {
+      return name.starts_with("nv::") || !request.headers->mentions(bare_name(name));
+    }
+    const bool is_inner = name.find_first_of("<(") != std::string::npos;
+    return is_inner ? std::ranges::count(slice->inner_variables, bare_name(name)) == 0
+                    : std::ranges::count(slice->variables, name, &Slot::name) == 0;
   });
   for (DeviceVariable& variable : artifact.variables) {
     for (const Slot& declared : slice ? slice->variables : none) {

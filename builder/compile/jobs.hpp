@@ -10,8 +10,7 @@ namespace opforge::internal {
 
 NvrtcJob plain_job(const Request& request, const Toolchain& toolchain);
 
-Inspection inspection_of(const SourceSet& sources, const Strings& options, const Target& target,
-                         const Toolchain& toolchain);
+Inspection inspection_of(const Request& request, const Toolchain& toolchain);
 
 /// For a request that compiles without one, nothing if the inspector is absent or fails.
 /// Otherwise throws `unsupported` if the source has no such kernel for this target.

@@ -2,6 +2,7 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
@@ -33,6 +34,31 @@ std::string demangled(const std::string& symbol) {
   const std::unique_ptr<char, decltype(&std::free)> text(
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
   return text ? text.get() : "";
+}
+
+/// A name that is the same in each kernel's image; empty for a vtable and its like.
+std::string variable_name(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) {
+    return symbol;
+  }
+  std::string name = symbol.starts_with("_ZT") ? "" : tidy_type(demangled(symbol));
+  // What has internal linkage is in a namespace that is named after the compile.
+  for (auto at = name.find("_INTERNAL_"); at != std::string::npos;
+       at = name.find("_INTERNAL_", at)) {
+    const bool starts_name = at == 0 || !is_identifier_character(name[at - 1]);
+    const auto end = name.find("::", at);
+    if (starts_name && end != std::string::npos) {
+      name.erase(at, end + 2 - at);
+    } else {
+      ++at;
+    }
+  }
+  // Only the symbol tells apart two static variables of one name in one function.
+  const std::string own = name.substr(name.rfind(':') + 1);
+  if (symbol.starts_with("_ZZ") && !symbol.ends_with(own)) {
+    name += " " + symbol.substr(symbol.rfind('_') + 1);
+  }
+  return name;
 }
 
 /// What stands between the outermost angle brackets.
@@ -87,11 +113,8 @@ void read_variables(std::string_view ptx, Artifact& artifact) {
     }
 
     const std::string symbol = split(split(whole, " ").back(), "[").front();
-    std::string name = tidy_type(
-        symbol.starts_with("_ZN") || symbol.starts_with("_ZL") ? demangled(symbol) : symbol);
-    name.erase(0, name.starts_with("_INTERNAL_") ? name.find("::") + 2 : 0);
-    if (!name.empty() && !name.starts_with('$') && !name.starts_with("_Z") &&
-        whole.find("ref ") == std::string_view::npos) {
+    const std::string name = variable_name(symbol);
+    if (!name.empty() && !name.starts_with('$') && whole.find("ref ") == std::string_view::npos) {
       artifact.variables.push_back(
           {{.name = name, .size = size_of_parameter(whole)}, symbol, is_global});
     }
@@ -99,6 +122,8 @@ void read_variables(std::string_view ptx, Artifact& artifact) {
 }
 
 void read_signature(std::string_view ptx, Artifact& artifact) {
+  // A letter outside ASCII is `\u00f6` in the name that NVRTC gives, and `_u00f6` in its code.
+  std::ranges::replace(artifact.symbol, '\\', '_');
   const std::string opening = formatted(".entry {}(", artifact.symbol);
   const auto start = ptx.find(opening);
   if (start == std::string_view::npos) {

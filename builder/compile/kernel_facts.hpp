@@ -16,7 +16,7 @@ std::string description_of(const std::string& address);
 /// Fills in the parameters' types, after `read_signature`. Their names are not known here.
 void read_parameters(const std::string& lowered_description, Artifact& artifact);
 
-/// Fills in every variable that the PTX has at namespace scope.
+/// Fills in every variable that the PTX has in global or constant memory.
 void read_variables(std::string_view ptx, Artifact& artifact);
 
 /// Fills in the registers, stack and spills of `artifact.symbol` from what `ptxas -v` logged.

@@ -31,8 +31,8 @@ void merge(Outline& outline, const Outline& other) {
 std::string inspect(const OpSource& op, const Toolchain& toolchain, bool with_instances,
                     Inspector& inspector) {
   const auto read_for = [&](const Target& target) {
-    return Outline::decode(inspector.outline(
-        inspection_of(op.sources(), op.options(), target, toolchain), with_instances));
+    return Outline::decode(
+        inspector.outline(inspection_of(op.request({}, target), toolchain), with_instances));
   };
   Outline outline = read_for({.sm = 90, .scope = Target::Scope::arch});
   if (outline.partial && op.mentions("__CUDA_ARCH")) {
@@ -80,6 +80,7 @@ Outline inspected_outline(Resolver& resolver, const OpSource& op, bool with_inst
 Outline outline_of(Resolver& resolver, const OpSource& op, OutlineDepth depth) {
   for (const Bundle& bundle : resolver.bundles()) {
     if (const auto blob = bundle.find(bundle_key(op))) {
+      warn_if_outdated(bundle, *blob);
       return Outline::decode(blob->payload);
     }
   }

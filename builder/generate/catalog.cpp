@@ -46,7 +46,8 @@ std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
   }
   const SourceOptions checked = options.checked();
   const Path path = name_or_path;
-  IncludeSearch search{.home = folder_of_op(path, ops), .defines = checked.defines};
+  IncludeSearch search{
+      .home = folder_of_op(path, ops), .defines = checked.defines, .undefines = checked.undefines};
   search.include_folders = {search.home};
   search.include_folders.insert(search.include_folders.end(), checked.include_folders.begin(),
                                 checked.include_folders.end());
@@ -84,7 +85,8 @@ std::shared_ptr<const OpSource> open_text(const std::string& name, std::string_v
   }
   IncludeSearch search{.tree = SourceTree(files, /*and_disk=*/true),
                        .include_folders = {""},
-                       .defines = checked.defines};
+                       .defines = checked.defines,
+                       .undefines = checked.undefines};
   search.include_folders.insert(search.include_folders.end(), checked.include_folders.begin(),
                                 checked.include_folders.end());
   return std::make_shared<const OpSource>(SourceKind::text, paths.front(), std::move(search),

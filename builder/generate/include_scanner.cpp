@@ -22,6 +22,10 @@ class Scanner {
         skip_to_end_of_line();
       } else if (next == '"' || next == '\'') {
         skip_literal(next);
+      } else if (is_wide(next)) {
+        const std::size_t size = std::ranges::find_if_not(rest_, is_wide) - rest_.begin();
+        scan_.wide_letters.push_back(rest_.substr(0, size));
+        advance(size);
       } else {
         advance(1);
         if (next == '#' && line_start) {
@@ -34,6 +38,8 @@ class Scanner {
   }
 
  private:
+  static bool is_wide(unsigned char byte) { return byte >= 0x80; }
+
   void advance(std::size_t count) { rest_.remove_prefix(std::min(count, rest_.size())); }
 
   void skip_past(std::string_view end) {
@@ -75,6 +81,26 @@ class Scanner {
     }
   }
 
+  /// What is left of a directive, as one line with no comment.
+  [[nodiscard]] std::string rest_of_directive() const {
+    Scanner ahead(rest_);
+    std::string line;
+    for (ahead.skip_blanks();
+         !ahead.rest_.empty() && ahead.rest_[0] != '\n' && !ahead.rest_.starts_with("//");) {
+      const std::string_view before = ahead.rest_;
+      if (before[0] == '"') {
+        ahead.skip_literal('"');
+      } else {
+        ahead.advance(1);
+      }
+      line.append(before.begin(), ahead.rest_.begin());
+      const std::size_t left = ahead.rest_.size();
+      ahead.skip_blanks();
+      line += ahead.rest_.size() < left ? " " : "";
+    }
+    return line;
+  }
+
   /// An identifier, or a number with its digit separators.
   std::string_view take_word() {
     const bool number = !rest_.empty() && rest_[0] >= '0' && rest_[0] <= '9';
@@ -111,6 +137,9 @@ class Scanner {
       return;
     }
     if (directive == "include" || directive == "include_next") {
+      if (directive == "include") {
+        scan_.computed_names.push_back(rest_of_directive());
+      }
       take_word();
       skip_blanks();
       if (directive == "include_next" || rest_.starts_with('(')) {
@@ -119,6 +148,7 @@ class Scanner {
         scan_.computed = true;
       }
     } else if (directive == "define") {
+      scan_.definitions.push_back(rest_of_directive());
       skip_blanks();
       take_word();
       take_name(HeaderName::Use::defined);

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "support/text.hpp"
+
 namespace opforge::internal {
 
 /// A file's name as it stands in a source, between quotes or angle brackets.
@@ -13,7 +15,7 @@ struct HeaderName {
     included,  ///< By `#include`.
     tested,    ///< By `__has_include`.
     defined,   ///< It is a macro's whole value, which a computed `#include` may use.
-    /// `#include_next` or `#include MACRO(...)`, which cannot be followed. `name` is the directive.
+    /// `#include_next` or `#include MACRO(...)`, which get a mark. `name` is the directive.
     unfollowed,
   };
   Use use;
@@ -26,6 +28,11 @@ struct IncludeScan {
   std::vector<HeaderName> names;
   /// Some `#include` is followed by a macro, not by a name.
   bool computed = false;
+  /// The rest of the line after each `#include` that names no file, and after each `#define`.
+  Strings computed_names;
+  Strings definitions;
+  /// Each run of bytes outside ASCII that is in no comment or literal.
+  std::vector<std::string_view> wide_letters;
 };
 
 /// Finds every header that `text` may read. Conditions are not evaluated, so the answer holds for

@@ -44,7 +44,8 @@ Strings Inspection::encode() const {
           std::to_string(nvrtc.number()),
           pack_fields(Strings(cuda_folders.begin(), cuda_folders.end())),
           entry,
-          overload};
+          overload,
+          is_file ? "1" : "0"};
 }
 
 Inspection Inspection::decode(const Strings& fields) {
@@ -56,6 +57,7 @@ Inspection Inspection::decode(const Strings& fields) {
           .target = Target::from_name(fields.at(4)).value_or(Target{}),
           .nvrtc = CudaVersion::from_number(parse_integer(fields.at(5)).value_or(0)),
           .cuda_folders = Paths(folders.begin(), folders.end()),
+          .is_file = fields.at(9) == "1",
           .entry = fields.at(7),
           .overload = fields.at(8)};
 }
@@ -67,7 +69,8 @@ Strings Slice::encode() const {
           has_kernel ? "1" : "0",
           pack_slots(parameters),
           pack_slots(variables),
-          entry};
+          entry,
+          pack_fields(inner_variables)};
 }
 
 Slice Slice::decode(const Strings& fields) {
@@ -77,7 +80,8 @@ Slice Slice::decode(const Strings& fields) {
           .missing = list_in(fields.at(2)),
           .has_kernel = fields.at(3) == "1",
           .parameters = decode_slots(nlohmann::json::parse(fields.at(4))),
-          .variables = decode_slots(nlohmann::json::parse(fields.at(5)))};
+          .variables = decode_slots(nlohmann::json::parse(fields.at(5))),
+          .inner_variables = list_in(fields.at(7))};
 }
 
 }  // namespace opforge::internal

@@ -26,6 +26,8 @@ struct Inspection {
   Target target;
   CudaVersion nvrtc;
   Paths cuda_folders;
+  /// It was written for nvcc, and so has nvcc's macros.
+  bool is_file = false;
   /// For a slice: the kernel's C++ name, and its parameter list if it is overloaded.
   std::string entry;
   std::string overload;
@@ -50,6 +52,8 @@ struct Slice {
   Slots parameters;
   /// The `__device__` and `__constant__` variables that it reaches.
   Slots variables;
+  /// The bare names of the others that may change: variable templates, and functions' statics.
+  Strings inner_variables;
 
   [[nodiscard]] Strings encode() const;
   static Slice decode(const Strings& fields);

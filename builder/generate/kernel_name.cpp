@@ -88,20 +88,20 @@ KernelName parse_name(std::string_view whole) {
 
 /// In a file, where all these names are known, one of each type's is chosen.
 std::string usual_spelling(const std::string& argument) {
-  static const std::map<std::string_view, std::string_view> usual = {
-      {"half", "__half"},
-      {"half2", "__half2"},
-      {"nv_bfloat16", "__nv_bfloat16"},
-      {"c10::Half", "at::Half"},
-      {"c10::BFloat16", "at::BFloat16"},
-      {"int8_t", "signed char"},
-      {"uint8_t", "unsigned char"},
-      {"int16_t", "short"},
-      {"uint16_t", "unsigned short"},
-      {"int32_t", "int"},
-      {"uint32_t", "unsigned int"},
-      {"unsigned", "unsigned int"},
-      {"long", "int64_t"}};
+  static const auto& usual =
+      *new std::map<std::string_view, std::string_view>{{"half", "__half"},
+                                                        {"half2", "__half2"},
+                                                        {"nv_bfloat16", "__nv_bfloat16"},
+                                                        {"c10::Half", "at::Half"},
+                                                        {"c10::BFloat16", "at::BFloat16"},
+                                                        {"int8_t", "signed char"},
+                                                        {"uint8_t", "unsigned char"},
+                                                        {"int16_t", "short"},
+                                                        {"uint16_t", "unsigned short"},
+                                                        {"int32_t", "int"},
+                                                        {"uint32_t", "unsigned int"},
+                                                        {"unsigned", "unsigned int"},
+                                                        {"long", "int64_t"}};
   const auto found = usual.find(argument);
   return found == usual.end() ? argument : std::string(found->second);
 }

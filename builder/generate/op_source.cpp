@@ -122,7 +122,14 @@ void OpSource::add_only_source(SourceSet sources) {
 }
 
 void OpSource::add_defines(IncludeSearch& search) {
+  const std::set<std::string> undefined(search.undefines.begin(), search.undefines.end());
   search.defines = canonical_defines(search.defines);
+  std::erase_if(search.defines, [&](const std::string& define) {
+    return undefined.contains(define.substr(0, define.find('=')));
+  });
+  for (const auto& name : undefined) {
+    options_.push_back("-U" + name);
+  }
   for (const auto& define : search.defines) {
     options_.push_back("-D" + define);
   }

@@ -41,7 +41,7 @@ bool is_plain_value(std::string_view value) {
 
 /// Empty for one that asks for what opforge does anyway.
 std::string long_form(std::string_view option) {
-  static const std::map<std::string_view, std::string_view> others = {
+  static const auto& others = *new std::map<std::string_view, std::string_view>{
       {"-G", "--device-debug"},
       {"-lineinfo", "--generate-line-info"},
       {"-default-device", "--device-as-default-execution-space"},
@@ -56,25 +56,37 @@ std::string long_form(std::string_view option) {
   return formatted("{}{}", option.starts_with('-') && !option.starts_with("--") ? "-" : "", option);
 }
 
+std::string checked_macro_name(std::string_view name) {
+  if (!is_identifier(name) || name.size() > longest_define) {
+    fail(ErrorCode::invalid_argument, "{} is not the name of a macro, which -U takes", quote(name));
+  }
+  return std::string(name);
+}
+
 }  // namespace
 
 SourceOptions SourceOptions::checked() const {
   SourceOptions result{.include_folders = include_folders, .defines = defines};
   for (const auto& given : options) {
     const std::string option = long_form(trim(given));
-    const std::string value(trim(std::string_view(option).substr(std::min(
-        option.size(),
-        option.starts_with("--I") || option.starts_with("--D") ? 3 : option.find('=') + 1))));
+    const bool is_short =
+        option.starts_with("--I") || option.starts_with("--D") || option.starts_with("--U");
+    const std::string value(trim(std::string_view(option).substr(
+        std::min(option.size(), is_short ? 3 : option.find('=') + 1))));
     if (option.starts_with("--I") || option.starts_with("--include-path=")) {
       result.include_folders.emplace_back(value);
     } else if (option.starts_with("--D") || option.starts_with("--define-macro=")) {
+      // As with nvcc, the last -D or -U of a name wins.
+      std::erase(result.undefines, value.substr(0, value.find('=')));
       result.defines.push_back(value);
+    } else if (option.starts_with("--U") || option.starts_with("--undefine-macro=")) {
+      result.undefines.push_back(checked_macro_name(value));
     } else if (is_allowed_option(option)) {
       result.options.push_back(option);
     } else if (!option.empty()) {
       fail(ErrorCode::invalid_argument,
            "{} is not an option that a source may set; the target is the GPU's own. Those are: -I "
-           "-D {}",
+           "-D -U {}",
            quote(given), allowed_options_text());
     }
   }
@@ -100,6 +112,8 @@ void check_options(const Strings& options) {
   for (const auto& option : options) {
     if (option.starts_with("-D")) {
       checked_define(option.substr(2));
+    } else if (option.starts_with("-U")) {
+      checked_macro_name(option.substr(2));
     } else if (!is_allowed_option(option)) {
       fail(ErrorCode::invalid_op, "{} is not an option that a source may set", quote(option));
     }

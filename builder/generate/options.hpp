@@ -12,15 +12,17 @@ namespace opforge::internal {
 /// allowed: a key could not account for them.
 bool is_allowed_option(std::string_view option);
 
-/// Throws unless each is allowed, or is a define. For options that come from another machine.
+/// Throws unless each is allowed, or is a -D or a -U. For options that come from another machine.
 void check_options(const Strings& options);
 
 /// What a caller adds to a user's source.
 struct SourceOptions {
   Paths include_folders;
   Strings defines;
-  /// As NVRTC or nvcc take them, in their short forms too; -I and -D among them.
+  /// As NVRTC or nvcc take them, in their short forms too; -I, -D and -U among them.
   Strings options;
+  /// The names that a -U leaves undefined. `checked` takes them from `options`.
+  Strings undefines{};
 
   [[nodiscard]] bool empty() const {
     return include_folders.empty() && defines.empty() && options.empty();

@@ -23,7 +23,7 @@ constexpr std::array<StandIn, 10> stand_ins = {{
     {" cassert assert.h initializer_list stdbool.h ", ""},
     {" limits ", "limits"},
     {" type_traits concepts ", "type_traits"},
-    {" utility algorithm array functional ", "type_traits utility"},
+    {" utility algorithm array functional ", "utility"},
     {" tuple ", "tuple"},
     {" complex ", "complex"},
     {" cub/cub.cuh ", "cub"},
@@ -35,20 +35,34 @@ bool starts_with_any(std::string_view header, std::string_view prefixes) {
                              [&](const std::string& prefix) { return header.starts_with(prefix); });
 }
 
+const StandIn* find_stand_in(std::string_view header) {
+  const std::string wanted = formatted(" {} ", header);
+  const auto* found = std::ranges::find_if(stand_ins, [&](const StandIn& each) {
+    return each.headers.find(wanted) != std::string_view::npos;
+  });
+  return found == stand_ins.end() ? nullptr : found;
+}
+
 }  // namespace
 
-std::optional<std::string> stand_in_for(std::string_view header) {
-  const std::string wanted = formatted(" {} ", header);
-  for (const auto& [headers, files] : stand_ins) {
-    if (headers.find(wanted) != std::string_view::npos) {
-      std::string text;
-      for (const auto& file : split(files, " ")) {
-        text += formatted("#include \"prelude/{}.cuh\"\n", file);
-      }
-      return text;
-    }
+Strings prelude_parts_of(std::string_view header) {
+  const StandIn* stand_in = find_stand_in(header);
+  Strings parts = split(stand_in == nullptr ? "" : stand_in->files, " ");
+  for (std::string& part : parts) {
+    part = formatted("prelude/{}.cuh", part);
   }
-  return std::nullopt;
+  return parts;
+}
+
+std::optional<std::string> stand_in_for(std::string_view header) {
+  if (find_stand_in(header) == nullptr) {
+    return std::nullopt;
+  }
+  std::string text;
+  for (const auto& part : prelude_parts_of(header)) {
+    text += formatted("#include \"{}\"\n", part);
+  }
+  return text;
 }
 
 bool is_device_header(std::string_view header) {
@@ -56,6 +70,7 @@ bool is_device_header(std::string_view header) {
       header,
       "cuda_fp cuda_bf16 cuda_pipeline cuda_awbarrier cuda.h cuComplex.h math_constants.h mma.h "
       "cooperative_groups curand_kernel.h curand_philox curand_uniform curand_normal nv/ cuda/ "
+      "cccl/cuda/ "
       "cub/block/ cub/warp/ cub/thread/ cub/iterator/ cub/util_type. cub/util_ptx. cub/version. "
       "thrust/pair.h thrust/tuple.h thrust/functional.h");
 }

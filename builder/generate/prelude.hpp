@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "builder/generate/source_tree.hpp"
+#include "support/text.hpp"
 
 // The headers in prelude/, which stand in for what nvcc has and NVRTC lacks.
 
@@ -12,6 +13,9 @@ namespace opforge::internal {
 
 /// Named `prelude/<file>`. The build generates the definition; see cmake/embed.cmake.
 std::span<const EmbeddedFile> prelude_files();
+
+/// The files that a standard header stands for, as `prelude/<file>`.
+Strings prelude_parts_of(std::string_view header);
 
 /// The text that takes the place of a standard header, or of <cub/cub.cuh>, if there is one.
 std::optional<std::string> stand_in_for(std::string_view header);

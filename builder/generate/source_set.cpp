@@ -4,7 +4,9 @@
 #include <deque>
 
 #include "builder/generate/include_scanner.hpp"
+#include "builder/generate/macro_expansion.hpp"
 #include "builder/generate/prelude.hpp"
+#include "builder/generate/spelling.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
 
@@ -32,11 +34,25 @@ class Collector {
 
   SourceSet finish() {
     for (const auto& define : search_.defines) {
-      const std::string line = "#define X " + define.substr(define.find('=') + 1);
-      for (const HeaderName& header : scan_includes(line).names) {
+      const std::size_t equals = define.find('=');
+      const std::string line =
+          formatted("#define {} {}", define.substr(0, equals), define.substr(equals + 1));
+      IncludeScan scan = scan_includes(line);
+      for (const HeaderName& header : scan.names) {
         macro_values_.emplace_back(header.name, search_.home);
       }
+      std::ranges::move(scan.definitions, std::back_inserter(definitions_));
     }
+    do {
+      read_all();
+      follow_computed_includes();
+    } while (!unread_.empty());
+    set_.digest = Digest::of(pack_pairs(set_.files));
+    return std::move(set_);
+  }
+
+ private:
+  void read_all() {
     while (!unread_.empty() || (computed_ && !macro_values_.empty())) {
       if (!unread_.empty()) {
         read(unread_.front());
@@ -47,11 +63,27 @@ class Collector {
         add_alias(spelling, beside);
       }
     }
-    set_.digest = Digest::of(pack_pairs(set_.files));
-    return std::move(set_);
   }
 
- private:
+  /// For the names that macros put together.
+  void follow_computed_includes() {
+    for (const auto& [text, folder] : computed_names_) {
+      for (const std::string& name : expansions_of(text, definitions_)) {
+        const bool quoted = name.starts_with('"') && name.ends_with('"');
+        if (name.size() < 3 || (!quoted && !(name.starts_with('<') && name.ends_with('>')))) {
+          continue;
+        }
+        const std::string spelling = name.substr(1, name.size() - 2);
+        const bool is_whole_value = std::ranges::any_of(definitions_, [&](const std::string& each) {
+          return trim(each).ends_with(" " + name);
+        });
+        if (!is_whole_value || !computed_) {
+          add_alias(spelling, quoted ? std::optional(folder) : std::nullopt);
+        }
+      }
+    }
+  }
+
   std::string name_of(const Path& path) {
     const auto [entry, is_new] = names_.try_emplace(path.native());
     if (!is_new) {
@@ -99,7 +131,11 @@ class Collector {
       fail(ErrorCode::invalid_op, "cannot read {}: a source and its headers may total at most {}",
            path.native(), format_size(most_source_bytes));
     }
-    const IncludeScan scan = scan_includes(text);
+    IncludeScan scan = scan_includes(text);
+    std::ranges::move(scan.definitions, std::back_inserter(definitions_));
+    for (const std::string& computed : scan.computed_names) {
+      computed_names_.emplace(computed, path.parent_path());
+    }
     computed_ |= scan.computed;
     std::string rewritten;
     const char* copied = text.data();
@@ -108,10 +144,7 @@ class Collector {
       if (header.use == HeaderName::Use::defined) {
         macro_values_.emplace_back(header.name, beside);
       } else if (header.use == HeaderName::Use::unfollowed) {
-        // An error only if the line is reached, since libraries keep such lines for other
-        // compilers.
-        rewritten.append(copied, header.name.begin())
-            .append("error opforge cannot tell which file this reads: ");
+        rewritten.append(copied, header.name.begin()).append(unfollowed_mark);
         copied = header.name.begin();
       } else if (const auto target = reach(header.name, beside)) {
         rewritten.append(copied, header.name.begin() - 1).append(formatted("\"{}\"", *target));
@@ -128,6 +161,9 @@ class Collector {
   std::map<std::string, std::string> names_;
   std::deque<std::string> unread_;
   std::deque<std::pair<std::string, std::optional<Path>>> macro_values_;
+  Strings definitions_;
+  /// What follows each `#include` that names no file, and the folder of the file that it is in.
+  std::set<std::pair<std::string, Path>> computed_names_;
   bool computed_ = false;
   std::size_t bytes_ = 0;
 };

@@ -42,6 +42,8 @@ struct IncludeSearch {
   Paths include_folders;
   /// `NAME=VALUE` texts, since a computed `#include` may use one.
   Strings defines;
+  /// The names given with -U.
+  Strings undefines;
   /// PyTorch's headers count as not found, wherever they are.
   bool without_frameworks = false;
 };

@@ -30,6 +30,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(opforge_inspect ${sources})
 opforge_embed(opforge_inspect stub_files builder/inspect/excerpt.hpp
   "${CMAKE_CURRENT_SOURCE_DIR}" stubs/*.cuh)
+opforge_embed(opforge_inspect host_macro_files builder/inspect/host_macros.hpp
+  "${CMAKE_CURRENT_SOURCE_DIR}" host_macros.txt)
 target_include_directories(opforge_inspect SYSTEM PRIVATE "${llvm_includes}")
 # GCC 12 sees a null pointer in Clang's headers, on a path that is never taken.
 target_compile_options(opforge_inspect PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-nonnull>)

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <functional>
 
+#include "builder/inspect/layout.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
 namespace {
-
-constexpr std::string_view host_prefix = "OPFORGE_HOST_";
 
 /// The changes to one file. A file that is included twice keeps what either reading needs.
 class Edits {
@@ -26,11 +25,6 @@ class Edits {
   std::string apply(const HeaderPlan& headers, const Names& own_files) {
     for (const Directive& directive : file_.directives) {
       edit(directive, headers, own_files);
-    }
-    for (const Span& span : file_.host_macros) {
-      if (is_shown(span.begin)) {
-        insertions_[span.begin] = host_prefix;
-      }
     }
     std::string text;
     std::size_t blanks = 0;  // Held back, so that they do not end a line.
@@ -76,8 +70,8 @@ class Edits {
         directive.name == "pragma" &&
         (in_host_code || is_among(subject, " GCC clang omp warning comment ")) &&
         !is_among(subject, " once pack push_macro pop_macro ");
-    if (directive.broken) {
-      replace(directive.span, formatted("#{} 0", directive.name));
+    if (directive.is_pinned && directive.was_true != directive.was_false) {
+      replace(directive.span, directive.decided(directive.was_true));
     } else if (is_unwanted_include || is_unwanted_pragma) {
       replace(directive.span, "");
     } else {
@@ -98,24 +92,10 @@ std::vector<bool> kept_tokens(const Program& program, const Reached& reached) {
     // NVRTC refuses `register`, and a function that is `__host__` alone, even a constexpr one.
     const std::string_view text = program.stream().text(at);
     kept[at] = owner == nowhere || (reached.kept[owner] && text != "register" &&
+                                    !program.stream().tokens[at].is_for_host &&
                                     (program[owner].on_device || text != "__host__"));
   }
   return kept;
-}
-
-/// A class must keep its pointer to a vtable, or its members would move. By the token to replace.
-std::map<std::size_t, std::string> stand_ins_for_virtuals(const Program& program,
-                                                          const Reached& reached) {
-  std::map<std::size_t, std::string> stand_ins;
-  for (std::size_t index = 0; index < reached.kept.size(); ++index) {
-    const Declaration& member = program[index];
-    if (member.is_virtual && member.kind == Declaration::Kind::function && !reached.kept[index] &&
-        member.parent != nowhere && reached.kept[member.parent]) {
-      stand_ins[member.begin] =
-          formatted("__device__ virtual void opforge_virtual_{}() {{}} ", index);
-    }
-  }
-  return stand_ins;
 }
 
 std::string written_out(const TokenStream& stream, const std::vector<bool>& kept,
@@ -149,7 +129,7 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
     return owner;
   };
   std::vector<std::pair<std::size_t, std::uint32_t>> last_blanked(edits.size(), {nowhere, 0});
-  const std::map<std::size_t, std::string> stand_ins = stand_ins_for_virtuals(program, reached);
+  const std::map<std::size_t, std::string> stand_ins = layout_stand_ins(program, reached.kept);
   // Each turn takes the tokens of one place: one token, or all that one use of a macro gives.
   for (std::size_t begin = 0, end = 0; begin < tokens.size(); begin = end) {
     const Token& first = tokens[begin];
@@ -187,14 +167,14 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
   return texts;
 }
 
-std::string preamble_for(const HeaderPlan& headers, const Inspection& inspection) {
+std::string preamble_for(const HeaderPlan& headers) {
   std::string text = "#define OPFORGE_INT64_IS_LONG\n";
   text += headers.has_cccl ? "#include \"prelude/cccl_integers.cuh\"\n" : "";
-  for (const auto& [name, value] : host_macros(inspection)) {
-    text += formatted("#define {}{} {}\n", host_prefix, name, value);
-  }
   for (const auto& header : headers.added) {
     text += formatted("#include \"{}\"\n", header);
+  }
+  for (const auto& name : headers.namespaces) {
+    text += formatted("namespace {} {{}}\n", name);
   }
   return text;
 }

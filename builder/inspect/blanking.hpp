@@ -10,6 +10,6 @@ namespace opforge::internal {
 FileTexts blank_out(const Program& program, const Reached& reached, const HeaderPlan& headers);
 
 /// The lines that go before those files.
-std::string preamble_for(const HeaderPlan& headers, const Inspection& inspection);
+std::string preamble_for(const HeaderPlan& headers);
 
 }  // namespace opforge::internal

@@ -8,6 +8,8 @@
 #include <llvm/ADT/SmallString.h>
 #include <llvm/Support/VirtualFileSystem.h>
 
+#include <algorithm>
+
 #include "support/format.hpp"
 #include "support/log.hpp"
 
@@ -68,6 +70,15 @@ Strings macros_of_nvrtc(const Inspection& inspection) {
                     formatted("__CUDACC_VER_MINOR__={}", inspection.nvrtc.minor),
                     "__CUDACC_VER_BUILD__=0",
                     formatted("CUDART_VERSION={}", inspection.nvrtc.number())};
+  // The generated source defines these.
+  macros.push_back(formatted("OPFORGE_SM={}", sm));
+  for (const FeatureInfo& info : all_features) {
+    macros.push_back(
+        formatted("{}={:d}", info.macro, inspection.target.features().contains(info.feature)));
+  }
+  if (std::ranges::count(inspection.options, "--device-debug") > 0) {
+    macros.emplace_back("__CUDACC_DEBUG__");
+  }
   if (scope == Target::Scope::arch) {
     macros.push_back(formatted("__CUDA_ARCH_FEAT_SM{}_ALL", sm));
   }
@@ -91,7 +102,7 @@ Strings arguments_for(const Inspection& inspection, const ClangInput& input) {
     arguments.push_back("-D" + macro);
   }
   for (const auto& option : inspection.options) {
-    if (option.starts_with("-D")) {
+    if (option.starts_with("-D") || option.starts_with("-U")) {
       arguments.push_back(option);
     } else if (option.starts_with("--std=") && option != "--std=c++11") {
       arguments.push_back(option.substr(1));

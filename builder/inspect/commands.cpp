@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/inspect/blanking.hpp"
+#include "builder/inspect/doubts.hpp"
 #include "builder/inspect/semantics.hpp"
 
 namespace opforge::internal {
@@ -44,7 +45,7 @@ bool takes_torch_types(const Program& program, const ParsedKernel& kernel,
   const Names used = program.reach(kernel.declarations, Depth::code).undeclared;
   const auto is_cudas = [](std::string_view name) {
     return is_among(name, " __half __half2 half2 __nv_bfloat16 __nv_bfloat162 nv_bfloat16 ") ||
-           name.starts_with("__h");
+           name.starts_with("__half") || is_half_intrinsic(name);
   };
   return used.contains("Half") || used.contains("BFloat16") ||
          (dispatched.contains("scalar_t") && std::ranges::none_of(used, is_cudas));
@@ -95,9 +96,8 @@ void add_instances(const Program& program, const Inspection& inspection,
   }
 }
 
-/// The declarations of every kernel that the entry may mean.
-Indexes candidates_for(const Program& program, const Inspection& inspection) {
-  const std::string_view entry = inspection.entry;
+/// The declarations of every kernel that has the entry's name.
+Indexes kernels_named(const Program& program, std::string_view entry) {
   const std::string_view name = trim(entry.substr(0, entry.find('<')), ": ");
   Indexes found = program.kernels();
   std::erase_if(found, [&](std::size_t index) {
@@ -105,6 +105,12 @@ Indexes candidates_for(const Program& program, const Inspection& inspection) {
                ? !program[index].is_template || program[index].is_specialization
                : program.qualified_name(index) != name;
   });
+  return found;
+}
+
+/// The declarations of every kernel that the entry may mean.
+Indexes candidates_for(const Program& program, const Inspection& inspection) {
+  Indexes found = kernels_named(program, inspection.entry);
   if (inspection.overload.empty()) {
     return found;
   }
@@ -114,6 +120,28 @@ Indexes candidates_for(const Program& program, const Inspection& inspection) {
     }
   }
   return {};
+}
+
+void add_variables(const Program& program, const Reached& reached, const Slots& parsed,
+                   Slice& slice) {
+  for (const std::size_t index : program.device_variables()) {
+    const Declaration& declaration = program[index];
+    for (const std::string_view name :
+         reached.kept[index] ? declaration.names : decltype(Declaration::names)()) {
+      const auto variable =
+          std::ranges::find(parsed, declaration.scope + std::string(name), &Slot::name);
+      if (declaration.is_template && !declaration.is_const && !declaration.is_constexpr) {
+        slice.inner_variables.emplace_back(name);
+      } else if (variable != parsed.end()) {
+        slice.variables.push_back(*variable);
+      }
+    }
+  }
+  for (const auto& [function, name] : program.statics()) {
+    if (reached.kept[function]) {
+      slice.inner_variables.emplace_back(name);
+    }
+  }
 }
 
 }  // namespace
@@ -129,6 +157,15 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
   if (with_instances && std::ranges::any_of(parsed.kernels, is_template)) {
     add_instances(program, inspection, parsed.kernels);
   }
+  // A kernel that nvcc may see is listed, so that asking for it gives the reason for the doubt.
+  explore_doubts(inspection, program, [&](const Program& other) {
+    const std::size_t known = parsed.kernels.size();
+    add_unparsed(other, parsed.kernels);
+    for (std::size_t index = known; index < parsed.kernels.size(); ++index) {
+      parsed.kernels[index].declarations.clear();
+    }
+    return false;
+  });
   std::map<std::string, int> counts;
   for (const ParsedKernel& kernel : parsed.kernels) {
     ++counts[kernel.outline.name];
@@ -152,6 +189,9 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
 
 Slice make_slice(const Inspection& inspection) {
   Program program(inspection);
+  refuse_if_in_doubt(program, inspection, [&](const Program& reading) {
+    return reading.reach(kernels_named(reading, inspection.entry), Depth::code, inspection.entry);
+  });
   Indexes kernels = candidates_for(program, inspection);
   const bool of_templates = inspection.entry == templates_entry;
   std::string entry = inspection.entry;
@@ -173,19 +213,10 @@ Slice make_slice(const Inspection& inspection) {
   }
   const Reached reached = program.reach(kernels, Depth::code, entry);
   slice.entry = entry;
-  for (const std::size_t index : program.device_variables()) {
-    for (const std::string_view name :
-         reached.kept[index] ? program[index].names : decltype(Declaration::names)()) {
-      const auto variable = std::ranges::find(
-          parsed.variables, program[index].scope + std::string(name), &Slot::name);
-      if (variable != parsed.variables.end()) {
-        slice.variables.push_back(*variable);
-      }
-    }
-  }
-  HeaderPlan headers = plan_headers(reached, inspection);
+  add_variables(program, reached, parsed.variables, slice);
+  HeaderPlan headers = plan_headers(program, reached, inspection);
   slice.files = blank_out(program, reached, headers);
-  slice.preamble = preamble_for(headers, inspection);
+  slice.preamble = preamble_for(headers);
   slice.missing = std::move(headers.missing);
   return slice;
 }

@@ -33,6 +33,8 @@ struct Declaration {
   std::size_t begin = 0;
   std::size_t body = nowhere;
   std::size_t end = 0;
+  /// Of a function, the bracket that opens its parameters.
+  std::size_t parameters = nowhere;
   /// The token of its main name.
   std::size_t name_at = nowhere;
   /// Each name that it declares, an enum's values included.

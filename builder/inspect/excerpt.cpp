@@ -4,6 +4,7 @@
 
 #include "builder/generate/prelude.hpp"
 #include "builder/inspect/headers.hpp"
+#include "builder/inspect/layout.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
@@ -51,6 +52,7 @@ class Writer {
 
   /// `kept` is by declaration.
   Excerpt write(const std::vector<bool>& kept, bool with_host_code) {
+    const std::map<std::size_t, std::string> stand_ins = layout_stand_ins(program_, kept);
     for (std::size_t at = 0; at < stream_.tokens.size(); ++at) {
       if (const auto pragma = stream_.pragmas.find(at);
           pragma != stream_.pragmas.end() && pragma->second.find("pack") != std::string::npos) {
@@ -58,6 +60,7 @@ class Writer {
       }
       const std::size_t owner = program_.declarations().of_token[at];
       if (owner != nowhere && !kept[owner]) {
+        text_ += stand_ins.contains(at) ? stand_ins.at(at) : "";
         continue;
       }
       if (owner != nowhere && at == program_[owner].body &&
@@ -166,7 +169,7 @@ bool remove_statements(Excerpt& excerpt, const Program& program,
 Excerpt signatures_excerpt(const Program& program, const Reached& reached,
                            const Inspection& inspection) {
   Writer writer(program, inspection);
-  const HeaderPlan plan = plan_headers(reached, inspection);
+  const HeaderPlan plan = plan_headers(program, reached, inspection);
   for (const auto& header : plan.added) {
     writer.include(header);
   }
@@ -179,8 +182,8 @@ Excerpt signatures_excerpt(const Program& program, const Reached& reached,
 Excerpt host_excerpt(const Program& program, const Inspection& inspection) {
   Writer writer(program, inspection);
   writer.include("stubs/host.cuh");
-  const HeaderPlan plan =
-      plan_headers(program.reach(program.kernels(), Program::Depth::signatures), inspection);
+  const HeaderPlan plan = plan_headers(
+      program, program.reach(program.kernels(), Program::Depth::signatures), inspection);
   for (const auto& header : plan.added) {
     writer.include(header);
   }

@@ -24,6 +24,7 @@ class HeadReader {
     }
     result_.end = std::min(at_, limit);
     result_.body = std::min(result_.body, result_.end);
+    result_.parameters = parameters_;
     classify();
     return std::move(result_);
   }

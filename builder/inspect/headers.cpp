@@ -4,6 +4,7 @@
 #include <array>
 
 #include "builder/generate/prelude.hpp"
+#include "builder/inspect/host_macros.hpp"
 #include "builder/inspect/program.hpp"
 #include "support/format.hpp"
 
@@ -47,8 +48,8 @@ Offer read_offer(std::string_view stem) {
 
 const std::vector<Offer>& standard_offers() {
   static const std::vector<Offer> offers = {
-      read_offer("c_types"), read_offer("cmath"), read_offer("limits"), read_offer("type_traits"),
-      read_offer("utility"), read_offer("tuple"), read_offer("complex")};
+      read_offer("c_types"), read_offer("cmath"), read_offer("limits"),  read_offer("type_traits"),
+      read_offer("utility"), read_offer("tuple"), read_offer("complex"), read_offer("runtime")};
   return offers;
 }
 
@@ -80,57 +81,65 @@ bool uses_fp16(const Reached& reached) {
   return std::ranges::any_of(reached.undeclared, [](std::string_view name) {
     return is_among(name, " half half2 nv_half nv_half2 make_half2 ") ||
            (name.starts_with("__") && name.find("half") != std::string_view::npos) ||
-           name.starts_with("__h");
+           is_half_intrinsic(name);
   });
 }
 
-constexpr std::array<Library, 10> libraries = {{
+/// With `using namespace cub`, any name like those of CUB's classes and functions may be one.
+bool uses_cub(const Reached& reached) {
+  const auto is_capitalized = [](std::string_view name) {
+    return name.size() > 2 && name[0] >= 'A' && name[0] <= 'Z';
+  };
+  return reached.qualifiers.contains("cub") ||
+         (reached.opened.contains("cub") &&
+          std::ranges::any_of(reached.undeclared, is_capitalized));
+}
+
+bool uses_namespace(const Reached& reached, std::string_view name) {
+  return reached.qualifiers.contains(name) || reached.opened.contains(name);
+}
+
+constexpr std::array<Library, 11> libraries = {{
     {"cuda_fp16", "cuda_fp16.h", uses_fp16},
     {"cuda_bf16", "cuda_bf16.h", [](const Reached& r) { return uses_part(r, "bfloat16"); }},
     {"cuda_fp8", "cuda_fp8.h",
      [](const Reached& r) { return uses_part(r, "__nv_fp8") || uses_part(r, "__nv_cvt"); }},
-    {"cuda.h", "cuda.h", [](const Reached& r) { return uses_part(r, "CUtensorMap"); }},
+    {"cuda.h", "cuda.h",
+     [](const Reached& r) {
+       return uses_part(r, "CUtensorMap") || uses_part(r, "CUtexObject") ||
+              uses_part(r, "CUsurfObject");
+     }},
     {"curand", "curand_kernel.h", [](const Reached& r) { return uses_part(r, "curand"); }},
     {"mma.h", "mma.h", [](const Reached& r) { return r.undeclared.contains("nvcuda"); }},
     {"cooperative_groups", "cooperative_groups.h",
      [](const Reached& r) { return r.undeclared.contains("cooperative_groups"); }},
-    {"cub/", "prelude/cub.cuh", [](const Reached& r) { return r.qualifiers.contains("cub"); }},
-    {"thrust/", "", [](const Reached& r) { return r.qualifiers.contains("thrust"); }},
-    {"cuda/", "", [](const Reached& r) { return r.qualifiers.contains("cuda"); }},
+    {"cub/", "prelude/cub.cuh", uses_cub},
+    {"thrust/", "", [](const Reached& r) { return uses_namespace(r, "thrust"); }},
+    {"cccl/cuda/", "", [](const Reached& r) { return uses_namespace(r, "cuda"); }},
+    {"cuda/", "", [](const Reached& r) { return uses_namespace(r, "cuda"); }},
 }};
-
-bool is_host_header(const std::string& header) {
-  const bool standard = header.find_first_of("./") == std::string::npos;
-  return standard || is_framework_header(header) ||
-         std::ranges::any_of(
-             split("cu nv nccl device_ vector_ driver_ thrust/ hip/ roc sys/ unistd.h time.h omp.h",
-                   " "),
-             [&](const std::string& prefix) { return header.starts_with(prefix); });
-}
 
 void plan_prelude(const Reached& reached, HeaderPlan& plan) {
   for (const Offer& offer : standard_offers()) {
-    const bool from_cccl = offer.words.contains("cuda");
-    // Those from CCCL are slow, and have everyday names such as `get`. Only their own counts.
-    const bool used = from_cccl ? std::ranges::any_of(reached.of_std,
-                                                      [&](std::string_view name) {
-                                                        return name == "tie"
-                                                                   ? offer.words.contains(name)
-                                                                   : name.size() > 4 &&
-                                                                         offer.words.contains(name);
-                                                      })
-                                : shares_a_name(reached.of_std, offer.words);
+    // These two have everyday names such as `get` and `real`. Only their own counts.
+    const bool is_large =
+        offer.header.ends_with("/tuple.cuh") || offer.header.ends_with("/complex.cuh");
+    const bool used = std::ranges::any_of(reached.of_std, [&](std::string_view name) {
+      return offer.words.contains(name) &&
+             (!is_large || name.find("tuple") != std::string_view::npos ||
+              is_among(name, " tie apply ignore complex polar "));
+    });
     // The functions of <cmath> are global too, and it adds overloads to them.
     const bool of_math =
         offer.header.ends_with("/cmath.cuh") && shares_a_name(reached.undeclared, offer.words);
     if (used || of_math || shares_a_name(reached.undeclared, offer.global)) {
       plan.added.push_back(offer.header);
-      plan.has_cccl |= from_cccl;
+      plan.has_cccl |= offer.header.ends_with("/complex.cuh");
     }
   }
   const bool names_torch = std::ranges::any_of(reached.undeclared, prelude_has_torch);
-  const bool sees_torch = std::ranges::any_of(
-      reached.qualifiers, [](std::string_view name) { return is_among(name, " at c10 torch "); });
+  const bool sees_torch = uses_namespace(reached, "at") || uses_namespace(reached, "c10") ||
+                          uses_namespace(reached, "torch");
   if ((names_torch && sees_torch) || shares_a_name(reached.undeclared, torch_offer().global)) {
     plan.added.push_back(torch_offer().header);
   }
@@ -191,6 +200,20 @@ bool is_builtin_function(std::string_view name) {
              "exp10 sincos sinpi cospi erfinv normcdf saturate mulhi mul24 j0 j1 jn y0 y1 yn ");
 }
 
+bool is_half_intrinsic(std::string_view name) {
+  static const Strings stems = split(
+      "add sub mul div 2div fma cmadd neg abs max min isnan isinf eq ne lt le gt ge beq bne blt "
+      "ble "
+      "bgt bge",
+      " ");
+  return name.starts_with("__h") && std::ranges::any_of(stems, [&](const std::string& stem) {
+           // What may follow is as in `__hadd2_rn`, `__hequ` and `__hmax_nan`.
+           return name.substr(3).starts_with(stem) &&
+                  (name.size() == 3 + stem.size() ||
+                   std::string_view("2_u").find(name[3 + stem.size()]) != std::string_view::npos);
+         });
+}
+
 bool is_device_namespace(std::string_view name) {
   return is_among(name, " cuda cub thrust nvcuda wmma cooperative_groups nv ");
 }
@@ -201,7 +224,8 @@ bool is_available(const std::string& header, const Inspection& inspection) {
                              [&](const Path& folder) { return is_file(folder / header); });
 }
 
-HeaderPlan plan_headers(const Reached& reached, const Inspection& inspection) {
+HeaderPlan plan_headers(const Program& program, const Reached& reached,
+                        const Inspection& inspection) {
   HeaderPlan plan;
   plan_prelude(reached, plan);
   for (const Library& library : libraries) {
@@ -215,10 +239,20 @@ HeaderPlan plan_headers(const Reached& reached, const Inspection& inspection) {
     if (of_library || header == "tuple" || header == "complex") {
       continue;
     }
-    if (stand_in_for(header) || is_available(header, inspection)) {
+    const bool is_included = program.stream().included.contains(header);
+    if (stand_in_for(header) && inspection.is_file) {
+      // Before the file, so that its own macros neither change the prelude nor give way to it.
+      std::ranges::copy(is_included ? prelude_parts_of(header) : Strings{},
+                        std::back_inserter(plan.added));
+    } else if (stand_in_for(header) || is_available(header, inspection)) {
       plan.kept.insert(header);
-    } else if (!is_host_header(header) || is_device_header(header)) {
+    } else if (is_included && (!is_known_header(header) || is_device_header(header))) {
       plan.missing.push_back(header);
+    }
+  }
+  for (const char* name : {"cub", "cuda", "thrust"}) {
+    if (reached.opened.contains(name)) {
+      plan.namespaces.emplace_back(name);
     }
   }
   return plan;

@@ -10,6 +10,7 @@
 
 namespace opforge::internal {
 
+class Program;
 struct Reached;
 
 /// Whether the prelude declares it: globally, in `std`, or in PyTorch's namespaces.
@@ -20,6 +21,8 @@ bool prelude_has_torch(std::string_view name);
 bool is_builtin(std::string_view name);
 /// Whether NVRTC has a function of this name that does not start with an underscore.
 bool is_builtin_function(std::string_view name);
+/// Whether it is one of the functions of cuda_fp16.h whose names start with `__h`.
+bool is_half_intrinsic(std::string_view name);
 /// Whether it is the namespace of one of CUDA's libraries for device code.
 bool is_device_namespace(std::string_view name);
 
@@ -31,12 +34,15 @@ struct HeaderPlan {
   std::set<std::string> kept;
   /// To include before the source, in order.
   Strings added;
+  /// Namespaces of libraries that the source opens with `using namespace`, and may not get.
+  Strings namespaces;
   /// Those that go, although it is not known that only host code needs them.
   Strings missing;
   /// CCCL is among them.
   bool has_cccl = false;
 };
 
-HeaderPlan plan_headers(const Reached& reached, const Inspection& inspection);
+HeaderPlan plan_headers(const Program& program, const Reached& reached,
+                        const Inspection& inspection);
 
 }  // namespace opforge::internal

@@ -20,8 +20,10 @@ struct Reached {
   Names undeclared;
   /// Each `name` of a `std::name` in them; with `using namespace std`, every undeclared name too.
   Names of_std;
-  /// Each `name` of a `name::` or `using namespace name` in them.
+  /// Each `name` of a `name::` or `namespace alias = name` in them.
   Names qualifiers;
+  /// Each `name` of a `using namespace name` in them.
+  Names opened;
 };
 
 /// A source's declarations, indexed by name.
@@ -44,6 +46,10 @@ class Program {
   /// Every declaration of a kernel, and of a variable in device memory, in order.
   [[nodiscard]] std::vector<std::size_t> kernels() const;
   [[nodiscard]] std::vector<std::size_t> device_variables() const;
+  /// By function, the names of its static variables that a kernel may change.
+  [[nodiscard]] const std::multimap<std::size_t, std::string_view>& statics() const {
+    return statics_;
+  }
   [[nodiscard]] std::string qualified_name(std::size_t index) const;
 
   /// Whether a function that is no kernel has this kernel's name, which then does not identify it.
@@ -62,6 +68,9 @@ class Program {
   void correct(std::size_t index);
   void classify(std::size_t index);
   [[nodiscard]] bool was_declared_for_device(std::size_t index) const;
+  void leave_defaults_to_host(const Declaration& function);
+  [[nodiscard]] bool needs_host(std::size_t begin, std::size_t end) const;
+  void keep_statics(std::size_t function);
   void move_attributes(const Declaration& type);
   void respell(std::size_t token, const std::string& text);
   /// Whether every class of this name is one of the `host_classes_`.
@@ -81,6 +90,7 @@ class Program {
   std::unordered_multimap<std::string_view, std::size_t> by_name_;
   /// The `const` variables whose values a compiler knows.
   std::set<std::size_t> constants_;
+  std::multimap<std::size_t, std::string_view> statics_;
   Names namespaces_;
   Names classes_;
   std::unordered_multimap<std::string_view, std::size_t> definitions_;
@@ -88,6 +98,8 @@ class Program {
   std::set<std::size_t> host_classes_;
   /// Names that stand anywhere without a `::` after them, which no missing namespace does.
   Names unqualified_;
+  /// Names that are called within a `decltype` or a `sizeof`, where no body is needed.
+  Names unevaluated_;
 };
 
 }  // namespace opforge::internal

@@ -83,14 +83,15 @@ class Program::Walk {
                            !declaration.is_constexpr;
     for (std::size_t at = declaration.begin; at < (head_only ? declaration.body : declaration.end);
          ++at) {
-      if (program_.declarations_.of_token[at] == index && stream_.is_identifier(at)) {
+      // Clang works out the default arguments that it can, for launches that leave them out.
+      const bool is_read = depth_ == Depth::signatures || !stream_.tokens[at].is_for_host;
+      if (program_.declarations_.of_token[at] == index && stream_.is_identifier(at) && is_read) {
         mention_token(declaration, at);
       }
     }
   }
 
   void mention_token(const Declaration& declaration, std::size_t at) {
-    const bool directive = declaration.kind == Kind::using_directive;
     const std::string_view name = stream_.text(at);
     const std::string_view before = stream_.text(at - 1);
     if (before == "." || before == "->") {
@@ -100,14 +101,19 @@ class Program::Walk {
         return;
       }
     }
-    if (at == declaration.name_at && (declaration.kind != Kind::alias || before != "::")) {
+    const bool is_opened = before == "namespace" && stream_.text(at - 2) == "using";
+    if (is_opened) {
+      result_.opened.insert(name);
+    }
+    if (at == declaration.name_at && declaration.kind != Kind::using_directive &&
+        (declaration.kind != Kind::alias || before != "::")) {
       (declaration.parent == nowhere ? plain_ : members_).insert(name);
       return;
     }
     const bool of_std = before == "::" && stream_.text(at - 2) == "std" &&
                         !(stream_.text(at - 3) == "::" && stream_.text(at - 4) == "cuda");
     mention(name, of_std ? "std" : "",
-            directive || before == "namespace" || stream_.text(at + 1) == "::");
+            stream_.text(at + 1) == "::" || (before == "=" && stream_.text(at - 3) == "namespace"));
     uses_std_ |= before == "namespace" && name == "std";
   }
 
@@ -168,10 +174,13 @@ class Program::Walk {
   }
 
   [[nodiscard]] bool is_function_needed(const Declaration& declaration) const {
-    // A template with no body serves `decltype` and `sizeof`.
+    // A function with no body may serve `decltype` and `sizeof`.
+    const bool is_only_declared =
+        declaration.body == declaration.end &&
+        (declaration.is_template ||
+         program_.unevaluated_.contains(stream_.text(declaration.name_at)));
     const bool usable = declaration.on_device || declaration.is_kernel ||
-                        declaration.is_constexpr || declaration.is_defaulted ||
-                        (declaration.is_template && declaration.body == declaration.end);
+                        declaration.is_constexpr || declaration.is_defaulted || is_only_declared;
     if (!usable) {
       return false;
     }
@@ -258,7 +267,8 @@ class Program::Walk {
     const std::string_view outer = stream_.text(first);
     const std::string_view inner = stream_.text(declaration.end - 2);
     return program_.namespaces_.contains(inner) || program_.by_name_.contains(inner) ||
-           inner == "std" || is_device_namespace(outer) ||
+           inner == "std" ||
+           (is_device_namespace(outer) && (outer == inner || outer != "thrust")) ||
            (outer == inner && is_among(outer, " at c10 torch ") &&
             (plain_.contains("Half") || plain_.contains("BFloat16")));
   }

@@ -10,7 +10,9 @@
 
 #include "builder/generate/prelude.hpp"
 #include "builder/inspect/clang_run.hpp"
+#include "builder/inspect/conditions.hpp"
 #include "builder/inspect/headers.hpp"
+#include "builder/inspect/host_macros.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -21,6 +23,13 @@ constexpr std::string_view kept_macros =
     "__global__ __device__ __host__ __constant__ __shared__ __managed__ __forceinline__ __align__ "
     "__launch_bounds__ __cluster_dims__ __grid_constant__ assert NULL";
 
+/// Clang has these built in, and neither NVRTC nor GCC does.
+constexpr std::string_view macros_of_clang =
+    "__has_feature __has_extension __has_warning __has_declspec_attribute __is_identifier "
+    "__building_module";
+
+constexpr std::string_view nvcc_header = "opforge nvcc.h";
+
 std::string header_after(std::string_view rest) {
   rest = trim(rest.substr(0, rest.find('\n')));
   const bool named = rest.starts_with('<') || rest.starts_with('"');
@@ -28,8 +37,7 @@ std::string header_after(std::string_view rest) {
 }
 
 /// Reads a file as it is written, with no regard to conditions.
-void scan_file(SourceFile& file, const clang::LangOptions& language,
-               const std::map<std::string, std::string>& renamed) {
+void scan_file(SourceFile& file, const clang::LangOptions& language) {
   const char* start = file.text.data();
   clang::Lexer lexer(clang::SourceLocation(), language, start, start, start + file.text.size());
   int words = -1;  // How many the current directive has had; -1 outside one.
@@ -38,9 +46,6 @@ void scan_file(SourceFile& file, const clang::LangOptions& language,
     const auto end = static_cast<std::uint32_t>(lexer.getBufferLocation() - start);
     const Span span{end - token.getLength(), end};
     const std::string word(token.is(clang::tok::raw_identifier) ? token.getRawIdentifier() : "");
-    if (renamed.contains(word)) {
-      file.host_macros.push_back(span);
-    }
     if (token.isAtStartOfLine()) {
       words = token.is(clang::tok::hash) ? 0 : -1;
       if (words == 0) {
@@ -59,32 +64,45 @@ void scan_file(SourceFile& file, const clang::LangOptions& language,
   }
 }
 
+/// What stands for a header that is not the user's; nothing if nvcc may not find it either.
+std::optional<std::string> stub_for(const std::string& header, const Inspection& inspection) {
+  if (!inspection.is_file) {
+    const auto stand_in = stand_in_for(header);
+    return !stand_in && is_available(header, inspection) ? "" : stand_in;
+  }
+  const bool exists = is_device_header(header) ? is_available(header, inspection) : true;
+  return exists && is_known_header(header) ? std::optional(definitions_of(header, inspection))
+                                           : std::nullopt;
+}
+
+ClangInput input_for(const Inspection& inspection) {
+  ClangInput input{.files = inspection.files};
+  for (const auto& macro : split(kept_macros, " ")) {
+    input.main += formatted("#define {0} {0}\n", macro);
+  }
+  for (const auto& macro : split(macros_of_clang, " ")) {
+    input.main += formatted("#undef {}\n", macro);
+  }
+  input.main += formatted("#include \"{}\"\n#include \"{}\"\n", nvcc_header, inspection.root);
+  input.files.emplace(nvcc_header, inspection.is_file ? definitions_of_nvcc(inspection) : "");
+  for (const auto& [name, text] : prelude_files()) {
+    input.files.emplace(name, text);
+  }
+  for (const auto& header : inspection.external) {
+    if (const auto stub = stub_for(header, inspection)) {
+      input.files.emplace(header, *stub);
+    }
+  }
+  return input;
+}
+
 class Reader {
  public:
   explicit Reader(const Inspection& inspection) : inspection_(inspection) {}
 
   TokenStream run() {
-    ClangInput input{.files = inspection_.files};
-    for (const auto& macro : split(kept_macros, " ")) {
-      input.main += formatted("#define {0} {0}\n", macro);
-    }
-    for (const auto& [name, value] : host_macros(inspection_)) {
-      input.main += formatted("#ifndef {0}\n#define {0} {1}\n#endif\n", name, value);
-    }
-    input.main += formatted("#include \"{}\"\n", inspection_.root);
-    for (const auto& [name, text] : prelude_files()) {
-      input.files.emplace(name, text);
-    }
-    // These are there for `__has_include`, and the standard ones for their macros too.
-    for (const auto& header : inspection_.external) {
-      if (const auto stand_in = stand_in_for(header)) {
-        input.files.emplace(header, *stand_in);
-      } else if (is_available(header, inspection_)) {
-        input.files.emplace(header, "");
-      }
-    }
     run_preprocessor(
-        inspection_, input, [this](clang::Preprocessor& clang) { read(clang); },
+        inspection_, input_for(inspection_), [this](clang::Preprocessor& clang) { read(clang); },
         [this](const clang::Diagnostic& error) { note(error); });
     if (!refusal_.empty()) {
       throw Error(ErrorCode::compile_failed, refusal_);
@@ -105,7 +123,67 @@ class Reader {
               .contains("__global__");
     }
 
+    void InclusionDirective(clang::SourceLocation hash, const clang::Token& /*directive*/,
+                            llvm::StringRef name, bool /*is_angled*/,
+                            clang::CharSourceRange /*range*/, clang::OptionalFileEntryRef /*file*/,
+                            llvm::StringRef /*folder*/, llvm::StringRef /*relative*/,
+                            const clang::Module* /*module*/, bool /*imported*/,
+                            clang::SrcMgr::CharacteristicKind /*kind*/) override {
+      if (const auto place = reader_.place_of(hash); place && !is_users(name)) {
+        conditions().note_include(name.str(), *place);
+      }
+    }
+    void HasInclude(clang::SourceLocation where, llvm::StringRef name, bool /*is_angled*/,
+                    clang::OptionalFileEntryRef /*file*/,
+                    clang::SrcMgr::CharacteristicKind /*kind*/) override {
+      if (const auto place = reader_.place_of(where); place && !is_users(name)) {
+        conditions().note_has_include(name.str(), *place);
+      }
+    }
+    void MacroUndefined(const clang::Token& name, const clang::MacroDefinition& /*macro*/,
+                        const clang::MacroDirective* /*undef*/) override {
+      conditions().note_undef(clang_.getSpelling(name));
+    }
+    void MacroExpands(const clang::Token& name, const clang::MacroDefinition& macro,
+                      clang::SourceRange /*range*/, const clang::MacroArgs* /*args*/) override {
+      reader_.note_expansion(name, *macro.getMacroInfo());
+    }
+    void PragmaDiagnostic(clang::SourceLocation where, llvm::StringRef /*space*/,
+                          clang::diag::Severity /*mapping*/, llvm::StringRef /*name*/) override {
+      reader_.report_valueless_names(where);
+    }
+
+    void Defined(const clang::Token& name, const clang::MacroDefinition& macro,
+                 clang::SourceRange /*range*/) override {
+      reader_.note_test(name, macro.getMacroInfo());
+    }
+    void If(clang::SourceLocation where, clang::SourceRange /*range*/,
+            ConditionValueKind value) override {
+      if (const auto place = reader_.place_of(where); place && value != CVK_NotEvaluated) {
+        conditions().note_outcome(value == CVK_True, *place);
+      }
+    }
+    void Elif(clang::SourceLocation where, clang::SourceRange range, ConditionValueKind value,
+              clang::SourceLocation /*start*/) override {
+      If(where, range, value);
+    }
+    void Ifdef(clang::SourceLocation where, const clang::Token& name,
+               const clang::MacroDefinition& macro) override {
+      Defined(name, macro, {});
+      If(where, {}, macro ? CVK_True : CVK_False);
+    }
+    void Ifndef(clang::SourceLocation where, const clang::Token& name,
+                const clang::MacroDefinition& macro) override {
+      Defined(name, macro, {});
+      If(where, {}, macro ? CVK_False : CVK_True);
+    }
+
    private:
+    [[nodiscard]] Conditions& conditions() const { return reader_.conditions_; }
+    [[nodiscard]] bool is_users(llvm::StringRef name) const {
+      return reader_.inspection_.files.contains(name.str());
+    }
+
     Reader& reader_;
     const clang::Preprocessor& clang_;
   };
@@ -135,6 +213,9 @@ class Reader {
     clang_ = &clang;
     clang.addPPCallbacks(std::make_unique<Events>(*this, clang));
     clang.AddPragmaHandler(new Pragmas(stream_));  // The preprocessor owns it.
+    clang.getDiagnostics().setIgnoreAllWarnings(false);
+    clang.getDiagnostics().setSuppressSystemWarnings(false);
+    report_valueless_names({});
     clang.EnterMainSourceFile();
     clang::Token token;
     for (clang.Lex(token); token.isNot(clang::tok::eof) && refusal_.empty(); clang.Lex(token)) {
@@ -166,7 +247,12 @@ class Reader {
     if (token.getIdentifierInfo() != nullptr) {
       kind = token.is(clang::tok::identifier) ? Token::Kind::identifier : Token::Kind::keyword;
     }
-    stream_.tokens.push_back({text, kind, *file, {begin, end}, sources.getLineNumber(id, begin)});
+    stream_.tokens.push_back({.text = text,
+                              .kind = kind,
+                              .file = *file,
+                              .span = {begin, end},
+                              .line = sources.getLineNumber(id, begin),
+                              .is_respelled = range.getBegin() == last_host_value_});
     const std::vector<Token>& tokens = stream_.tokens;
     if (tokens.size() > most_tokens_of_a_macro && token.getLocation().isMacroID() &&
         tokens[tokens.size() - 1 - most_tokens_of_a_macro].span == tokens.back().span) {
@@ -178,21 +264,73 @@ class Reader {
     }
   }
 
+  /// Only a diagnostic tells of a name that a condition takes for 0.
+  void report_valueless_names(clang::SourceLocation from) {
+    clang_->getDiagnostics().setSeverity(clang::diag::warn_pp_undef_identifier,
+                                         clang::diag::Severity::Error, from);
+  }
+
   void note(const clang::Diagnostic& error) {
-    if (error.getID() == clang::diag::err_pp_include_too_deep) {
+    const unsigned id = error.getID();
+    if (id == clang::diag::err_pp_include_too_deep) {
       refuse(error.getLocation(),
              "includes are nested over 200 deep: this one is part of a cycle. Add #pragma once.");
     }
-    if (error.getID() != clang::diag::err_pp_expr_bad_token_lparen) {
+    const bool is_call = id == clang::diag::err_pp_expr_bad_token_lparen;
+    const auto place = is_call || id == clang::diag::warn_pp_undef_identifier
+                           ? place_of(error.getLocation())
+                           : std::nullopt;
+    if (place && is_call) {
+      conditions_.note_call(error.getArgIdentifier(0)->getName().str(), *place);
+    } else if (place) {
+      conditions_.note_valueless(error.getArgIdentifier(0)->getName().str(), *place);
+    }
+  }
+
+  void note_test(const clang::Token& name, const clang::MacroInfo* macro) {
+    const auto place = place_of(name.getLocation());
+    if (place && macro == nullptr) {
+      conditions_.note_undefined(clang_->getSpelling(name), *place);
+    } else if (place && is_hosts(*macro)) {
+      conditions_.note_host_macro(*place);
+    }
+  }
+
+  void note_expansion(const clang::Token& name, const clang::MacroInfo& macro) {
+    if (!is_hosts(macro)) {
       return;
     }
-    const auto [id, offset] =
-        clang_->getSourceManager().getDecomposedExpansionLoc(error.getLocation());
-    if (const auto file = file_of(id)) {
-      for (Directive& directive : stream_.files[*file].directives) {
-        directive.broken |= directive.span.begin <= offset && offset < directive.span.end;
-      }
+    if (const auto place = place_of(name.getLocation())) {
+      conditions_.note_host_macro(*place);
+    } else if (macro.getReplacementToken(0).getIdentifierInfo() != name.getIdentifierInfo()) {
+      last_host_value_ = clang_->getSourceManager().getExpansionLoc(name.getLocation());
     }
+  }
+
+  /// Whether one of the stubs defines it, for nvcc or for a header of the host.
+  bool is_hosts(const clang::MacroInfo& macro) {
+    const clang::SourceManager& sources = clang_->getSourceManager();
+    const clang::FileID id = sources.getFileID(macro.getDefinitionLoc());
+    return inspection_.is_file && id.isValid() && id != sources.getMainFileID() &&
+           id != clang_->getPredefinesFileID() && !file_of(id);
+  }
+
+  /// Nothing unless it is within a directive of the user's.
+  std::optional<Conditions::Place> place_of(clang::SourceLocation where) {
+    const clang::SourceManager& sources = clang_->getSourceManager();
+    const auto [id, offset] = sources.getDecomposedExpansionLoc(where);
+    const auto file = file_of(id);
+    if (!file) {
+      return std::nullopt;
+    }
+    const std::vector<Directive>& directives = stream_.files[*file].directives;
+    const auto found = std::ranges::upper_bound(
+        directives, offset, {}, [](const Directive& directive) { return directive.span.end; });
+    if (found == directives.end() || offset < found->span.begin) {
+      return std::nullopt;
+    }
+    return Conditions::Place{*file, static_cast<std::size_t>(found - directives.begin()),
+                             sources.getLineNumber(id, found->span.begin)};
   }
 
   void refuse(clang::SourceLocation where, const std::string& cause) {
@@ -223,16 +361,17 @@ class Reader {
     }
     const auto [entry, is_new] = by_name_.try_emplace(name, stream_.files.size());
     if (is_new) {
-      scan_file(stream_.files.emplace_back(SourceFile{name, text->second}), clang_->getLangOpts(),
-                renamed_);
+      scan_file(stream_.files.emplace_back(SourceFile{name, text->second}), clang_->getLangOpts());
     }
     return entry->second;
   }
 
   const Inspection& inspection_;
-  const std::map<std::string, std::string> renamed_ = host_macros(inspection_);
   clang::Preprocessor* clang_ = nullptr;
   TokenStream stream_;
+  Conditions conditions_{inspection_, stream_};
+  /// The last place in the code where the value of one of the host's macros went.
+  clang::SourceLocation last_host_value_;
   std::map<clang::FileID, std::optional<std::uint32_t>> by_id_;
   std::map<std::string, std::uint32_t> by_name_;
   std::string refusal_;
@@ -243,38 +382,6 @@ class Reader {
 void TokenStream::refuse(std::size_t index, std::string_view cause) const {
   const Token& token = tokens.at(index);
   fail(ErrorCode::compile_failed, "{}({}): error: {}", files[token.file].name, token.line, cause);
-}
-
-std::map<std::string, std::string> host_macros(const Inspection& inspection) {
-  std::map<std::string, std::string> macros;
-  for (const auto& define :
-       split("__NVCC__=1 __GNUC__=12 __GNUC_MINOR__=0 __linux__=1 __unix__=1 __x86_64__=1 "
-             "__SIZEOF_POINTER__=8 __SIZEOF_LONG__=8 __SIZEOF_INT__=4 __SIZEOF_INT128__=16 "
-             "__ORDER_LITTLE_ENDIAN__=1234 __ORDER_BIG_ENDIAN__=4321 __BYTE_ORDER__=1234",
-             " ")) {
-    macros.emplace(split(define, "=").front(), split(define, "=").back());
-  }
-  const auto includes = [&](std::string_view start) {
-    return std::ranges::any_of(
-        inspection.external, [&](const std::string& header) { return header.starts_with(start); });
-  };
-  const auto define_if = [&](bool condition, const char* name, std::int64_t value) {
-    if (condition) {
-      macros.emplace(name, std::to_string(value));
-    }
-  };
-  define_if(true, "CUDA_VERSION", inspection.nvrtc.number());
-  define_if(includes("cublas"), "CUBLAS_VER_MAJOR", inspection.nvrtc.major);
-  define_if(includes("cuda_fp16") || includes("cuda_bf16"), "__CUDA_FP16_TYPES_EXIST__", 1);
-  define_if(includes("cuda_bf16"), "__CUDA_BF16_TYPES_EXIST__", 1);
-  for (const Path& folder :
-       includes("cub/") || includes("thrust/") ? inspection.cuda_folders : Paths{}) {
-    const auto version =
-        integer_after(peek_file(folder / "cub/version.cuh"), "#define CUB_VERSION ");
-    define_if(version.has_value(), "CUB_VERSION", version.value_or(0));
-    define_if(version.has_value(), "THRUST_VERSION", version.value_or(0));
-  }
-  return macros;
 }
 
 TokenStream preprocess(const Inspection& inspection) {

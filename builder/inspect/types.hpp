@@ -4,6 +4,7 @@
 #include <clang/AST/DeclTemplate.h>
 #include <clang/AST/RecordLayout.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "builder/generate/signature.hpp"
@@ -81,6 +82,13 @@ class Types {
     } else if (!result.is_pointer && result.scalar == Scalar::record && depth < deepest &&
                !add_members(type->getAsCXXRecordDecl(), 0, depth, result.members)) {
       result.members.clear();
+    }
+    if (result.type.starts_with("std::tuple<") && !by_element) {
+      // Its elements are its bases' members, from the last to the first.
+      std::ranges::reverse(result.members);
+      for (std::size_t index = 0; index < result.members.size(); ++index) {
+        result.members[index].name = std::to_string(index);
+      }
     }
     return result;
   }

@@ -95,6 +95,8 @@ TargetCheck check_target(const OpSource& op, const Target& target,
            formatted("{} is left out for this target", outcome->request.variant)});
     } else if (outcome->error) {
       finder.add(op, outcome->request, outcome->error->what(), result.problems);
+    } else if (outcome->request.entry != templates_entry) {
+      ++result.built;
     }
   }
   std::ranges::stable_sort(result.problems, {}, &Cause::place);
@@ -145,6 +147,14 @@ CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions op
   for (const Target& target : targets) {
     TargetCheck& checked =
         result.targets.emplace_back(check_target(*op, target, outcomes, options, finder));
+    for (const auto& [kernel, declaration] : result.kernels) {
+      if (kernel.instances.empty() && options.kernels.empty()) {
+        checked.notes.push_back(
+            {{kernel.file, kernel.line},
+             formatted("no instance of {} was found, so it was only parsed. Name one with --kernel",
+                       kernel.name)});
+      }
+    }
     for (const auto& skip : built.skipped) {
       if (skip.target == checked.name) {
         checked.problems.push_back({{op->sources().paths.at(op->sources().root), 0}, skip.reason});

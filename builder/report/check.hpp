@@ -11,6 +11,8 @@ struct TargetCheck {
   std::vector<Cause> problems;
   /// What builds, and should be known: lines that are emulated, kernels that are left out.
   std::vector<Cause> notes;
+  /// The kernels and instances that were built, now or earlier.
+  int built = 0;
 };
 
 struct CheckedKernel {

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 #include <random>
+#include <tuple>
 
 #include "ops/host/dtypes.hpp"
 #include "tests/gpu/gpu_test.hpp"
@@ -140,6 +141,14 @@ TEST_F(Files, KernelsShareTheirVariablesInAGraphToo) {
   EXPECT_THAT(
       message_of(ErrorCode::invalid_argument, [&] { op.write("gain", taps.data(), sizeof taps); }),
       HasSubstr("cannot copy 20 bytes: the variable 'gain' has 4"));
+}
+
+TEST_F(Files, KernelsShareVariableTemplatesAndStatics) {
+  const Op op = load("statics.cu");
+  const auto out = on_gpu<int>({0, 0, 0, 0, 0});
+  op.kernel("produce").launch({}, std::tuple(10, 20.0F));
+  op.kernel("consume").launch({}, out.data<int>(), 1);
+  EXPECT_THAT(from_gpu<int>(out, 5), ElementsAre(11, 21, 100, 101, 1042));
 }
 
 TEST_F(Files, AVariableHasItsFirstValueBeforeAnyLaunch) {

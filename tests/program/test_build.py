@@ -265,7 +265,7 @@ def test_cuda_headers_that_include_their_neighbours_work(box):
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("#define S(x) #x\n#include S(a/cfg.h)\n", "cannot tell which file"),
+        ("#define S(x) #x\n#include S(c/cfg.h)\n", "c/cfg.h"),
         ('#include_next "a/cfg.h"\n', "cannot tell which file"),
         ('#include "a/x.h"\n#include "b/x.h"\n', "two files"),
         ('#define NAME "a/cfg.h"\n#if __has_include(NAME)\n#error found\n#endif\n', "found"),

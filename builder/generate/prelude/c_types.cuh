@@ -9,13 +9,21 @@ using int16_t = short;
 using uint16_t = unsigned short;
 using int32_t = int;
 using uint32_t = unsigned;
-// A source written for NVRTC expects `long long`, as CCCL has it there, and may say so itself.
+// A source written for NVRTC expects these as CCCL has them there, and may say so itself.
 #ifdef OPFORGE_INT64_IS_LONG
 using int64_t = long;
 using uint64_t = unsigned long;
+using int_fast16_t = long;
+using uint_fast16_t = unsigned long;
+using int_fast32_t = long;
+using uint_fast32_t = unsigned long;
 #else
 using int64_t = long long;
 using uint64_t = unsigned long long;
+using int_fast16_t = int16_t;
+using uint_fast16_t = uint16_t;
+using int_fast32_t = int32_t;
+using uint_fast32_t = uint32_t;
 #endif
 using int_least8_t = int8_t;
 using uint_least8_t = uint8_t;
@@ -27,10 +35,6 @@ using int_least64_t = int64_t;
 using uint_least64_t = uint64_t;
 using int_fast8_t = int8_t;
 using uint_fast8_t = uint8_t;
-using int_fast16_t = int16_t;
-using uint_fast16_t = uint16_t;
-using int_fast32_t = int32_t;
-using uint_fast32_t = uint32_t;
 using int_fast64_t = int64_t;
 using uint_fast64_t = uint64_t;
 using intptr_t = int64_t;

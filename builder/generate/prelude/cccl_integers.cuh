@@ -1,11 +1,15 @@
 #pragma once
 
-// Under NVRTC, CCCL makes int64_t a `long long`, where nvcc has a `long`: overloads and
-// specializations would be chosen otherwise. So it declares its own under other names.
+// Under NVRTC, CCCL makes int64_t a `long long` and int_fast32_t an `int`, where nvcc has a `long`
+// for both: sizes and overloads would differ. So it declares its own under other names.
 
 #if __has_include(<cuda/std/cstdint>)
 #define int64_t opforge_cccl_int64_t
 #define uint64_t opforge_cccl_uint64_t
+#define int_fast16_t opforge_cccl_int_fast16_t
+#define uint_fast16_t opforge_cccl_uint_fast16_t
+#define int_fast32_t opforge_cccl_int_fast32_t
+#define uint_fast32_t opforge_cccl_uint_fast32_t
 #define int_fast64_t opforge_cccl_int_fast64_t
 #define uint_fast64_t opforge_cccl_uint_fast64_t
 #define int_least64_t opforge_cccl_int_least64_t
@@ -17,6 +21,10 @@
 #include <cuda/std/cstdint>
 #undef int64_t
 #undef uint64_t
+#undef int_fast16_t
+#undef uint_fast16_t
+#undef int_fast32_t
+#undef uint_fast32_t
 #undef int_fast64_t
 #undef uint_fast64_t
 #undef int_least64_t
@@ -35,11 +43,15 @@ _CCCL_BEGIN_NAMESPACE_CUDA_STD
 _LIBCUDACXX_BEGIN_NAMESPACE_STD
 #endif
 using ::int64_t;
+using ::int_fast16_t;
+using ::int_fast32_t;
 using ::int_fast64_t;
 using ::int_least64_t;
 using ::intmax_t;
 using ::intptr_t;
 using ::uint64_t;
+using ::uint_fast16_t;
+using ::uint_fast32_t;
 using ::uint_fast64_t;
 using ::uint_least64_t;
 using ::uintmax_t;

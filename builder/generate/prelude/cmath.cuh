@@ -34,35 +34,47 @@ template <> struct Number<float> { using Any = double; };
 template <> struct Number<double> { using Any = double; };
 }  // namespace opforge_prelude
 
-#define OPFORGE_OF_ONE(name) template <class T> \
-  __device__ typename opforge_prelude::Number<T>::Whole name(T x) { return name(double(x)); }
+#define OPFORGE_OF_ONE(name) template <class T, class = typename opforge_prelude::Number<T>::Whole> \
+  __device__ auto name(T x) -> decltype(name(0.0)) { return name(double(x)); }
+#define OPFORGE_TEST(name) template <class T, class = typename opforge_prelude::Number<T>::Whole> \
+  __device__ bool name(T x) { return name(double(x)); }
 #define OPFORGE_OF_TWO(name) template <class T, class U, class = typename opforge_prelude::Number<T>::Any> \
   __device__ typename opforge_prelude::Number<U>::Any name(T x, U y) { return name(double(x), double(y)); }
-OPFORGE_OF_ONE(sqrt) OPFORGE_OF_ONE(cbrt) OPFORGE_OF_ONE(exp) OPFORGE_OF_ONE(exp2) OPFORGE_OF_ONE(log)
-OPFORGE_OF_ONE(log2) OPFORGE_OF_ONE(log10) OPFORGE_OF_ONE(log1p) OPFORGE_OF_ONE(sin) OPFORGE_OF_ONE(cos)
-OPFORGE_OF_ONE(tan) OPFORGE_OF_ONE(asin) OPFORGE_OF_ONE(acos) OPFORGE_OF_ONE(atan) OPFORGE_OF_ONE(tanh)
-OPFORGE_OF_ONE(ceil) OPFORGE_OF_ONE(floor) OPFORGE_OF_ONE(round) OPFORGE_OF_ONE(trunc) OPFORGE_OF_ONE(fabs)
-OPFORGE_OF_ONE(erf) OPFORGE_OF_ONE(lgamma) OPFORGE_OF_ONE(tgamma)
+#define OPFORGE_WITH(name, Second) template <class T> \
+  __device__ typename opforge_prelude::Number<T>::Whole name(T x, Second y) { return name(double(x), y); }
+OPFORGE_OF_ONE(sqrt) OPFORGE_OF_ONE(cbrt) OPFORGE_OF_ONE(exp) OPFORGE_OF_ONE(exp2) OPFORGE_OF_ONE(expm1)
+OPFORGE_OF_ONE(log) OPFORGE_OF_ONE(log2) OPFORGE_OF_ONE(log10) OPFORGE_OF_ONE(log1p) OPFORGE_OF_ONE(logb)
+OPFORGE_OF_ONE(sin) OPFORGE_OF_ONE(cos) OPFORGE_OF_ONE(tan) OPFORGE_OF_ONE(asin) OPFORGE_OF_ONE(acos)
+OPFORGE_OF_ONE(atan) OPFORGE_OF_ONE(sinh) OPFORGE_OF_ONE(cosh) OPFORGE_OF_ONE(tanh) OPFORGE_OF_ONE(asinh)
+OPFORGE_OF_ONE(acosh) OPFORGE_OF_ONE(atanh) OPFORGE_OF_ONE(ceil) OPFORGE_OF_ONE(floor) OPFORGE_OF_ONE(round)
+OPFORGE_OF_ONE(trunc) OPFORGE_OF_ONE(rint) OPFORGE_OF_ONE(nearbyint) OPFORGE_OF_ONE(fabs) OPFORGE_OF_ONE(erf)
+OPFORGE_OF_ONE(erfc) OPFORGE_OF_ONE(lgamma) OPFORGE_OF_ONE(tgamma) OPFORGE_OF_ONE(ilogb) OPFORGE_OF_ONE(lrint)
+OPFORGE_OF_ONE(llrint) OPFORGE_OF_ONE(lround) OPFORGE_OF_ONE(llround)
+OPFORGE_TEST(isnan) OPFORGE_TEST(isinf) OPFORGE_TEST(isfinite) OPFORGE_TEST(signbit)
 OPFORGE_OF_TWO(pow) OPFORGE_OF_TWO(fmax) OPFORGE_OF_TWO(fmin) OPFORGE_OF_TWO(fmod) OPFORGE_OF_TWO(fdim)
 OPFORGE_OF_TWO(atan2) OPFORGE_OF_TWO(hypot) OPFORGE_OF_TWO(copysign) OPFORGE_OF_TWO(remainder)
+OPFORGE_OF_TWO(nextafter) OPFORGE_WITH(ldexp, int) OPFORGE_WITH(scalbn, int) OPFORGE_WITH(frexp, int*)
+template <class T, class U, class V, class = typename opforge_prelude::Number<T>::Any,
+          class = typename opforge_prelude::Number<U>::Any>
+__device__ typename opforge_prelude::Number<V>::Any fma(T x, U y, V z) { return fma(double(x), double(y), double(z)); }
 #undef OPFORGE_OF_ONE
+#undef OPFORGE_TEST
 #undef OPFORGE_OF_TWO
-// clang-format on
+#undef OPFORGE_WITH
 
-#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8
-    // NVRTC 12.0 declares pow for an integer exponent, and then cannot link it.
-    template <class T, class U, class = decltype(T() * 1.0)>
-    __device__ double opforge_pow(T base, U exponent) {
-  return pow(double(base), double(exponent));
-}
-__device__ inline float opforge_pow(float base, int exponent) {
-  return powf(base, float(exponent));
-}
-__device__ inline float opforge_pow(float base, float exponent) {
-  return powf(base, exponent);
-}
+// For an `int` exponent NVRTC's pow stays in float, where nvcc's works in double. And NVRTC 12.0
+// cannot link it.
+#if defined(OPFORGE_INT64_IS_LONG) || (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8)
+template <class T, class U, class = typename opforge_prelude::Number<T>::Any>
+__device__ typename opforge_prelude::Number<U>::Any opforge_pow(T x, U y) { return pow(double(x), double(y)); }
+__device__ inline double opforge_pow(double x, double y) { return pow(x, y); }
+__device__ inline float opforge_pow(float x, float y) { return powf(x, y); }
+#ifndef OPFORGE_INT64_IS_LONG
+__device__ inline float opforge_pow(float x, int y) { return powf(x, float(y)); }
+#endif
 #define pow opforge_pow
 #endif
+// clang-format on
 
 namespace std {
 // clang-format off

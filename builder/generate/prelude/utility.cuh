@@ -3,6 +3,8 @@
 // What kernels use of <utility>, <algorithm>, <array> and <functional>. NVRTC itself has `move`,
 // `forward` and `initializer_list`.
 
+#include "prelude/type_traits.cuh"
+
 namespace std {
 
 template <class T>
@@ -40,6 +42,17 @@ __device__ constexpr void swap(T& a, T& b) noexcept {
   T held = static_cast<T&&>(a);
   a = static_cast<T&&>(b);
   b = static_cast<T&&>(held);
+}
+
+template <class T, class U = T>
+__device__ constexpr T exchange(T& target, U&& value) {
+  T old = static_cast<T&&>(target);
+  target = static_cast<U&&>(value);
+  return old;
+}
+template <class T>
+__device__ constexpr const T& as_const(T& value) noexcept {
+  return value;
 }
 
 template <class T, class U>
@@ -87,18 +100,19 @@ using index_sequence_for = make_index_sequence<sizeof...(T)>;
 template <class T, size_t Count>
 struct array {
   using value_type = T;
-  T __elements[Count > 0 ? Count : 1];
+  // On the host, an array of nothing has one byte.
+  conditional_t<Count == 0, char, T> __elements[Count > 0 ? Count : 1];
 
   __device__ constexpr size_t size() const { return Count; }
   __device__ constexpr bool empty() const { return Count == 0; }
-  __device__ constexpr T& operator[](size_t index) { return __elements[index]; }
-  __device__ constexpr const T& operator[](size_t index) const { return __elements[index]; }
-  __device__ constexpr T* data() { return __elements; }
-  __device__ constexpr const T* data() const { return __elements; }
-  __device__ constexpr T* begin() { return __elements; }
-  __device__ constexpr const T* begin() const { return __elements; }
-  __device__ constexpr T* end() { return __elements + Count; }
-  __device__ constexpr const T* end() const { return __elements + Count; }
+  __device__ constexpr T& operator[](size_t index) { return data()[index]; }
+  __device__ constexpr const T& operator[](size_t index) const { return data()[index]; }
+  __device__ constexpr T* data() { return (T*)__elements; }
+  __device__ constexpr const T* data() const { return (const T*)__elements; }
+  __device__ constexpr T* begin() { return data(); }
+  __device__ constexpr const T* begin() const { return data(); }
+  __device__ constexpr T* end() { return data() + Count; }
+  __device__ constexpr const T* end() const { return data() + Count; }
   __device__ constexpr const T& front() const { return __elements[0]; }
   __device__ constexpr const T& back() const { return __elements[Count - 1]; }
   __device__ constexpr void fill(const T& value) {
@@ -107,6 +121,15 @@ struct array {
     }
   }
 };
+
+template <class T>
+struct tuple_size;
+template <size_t Index, class T>
+struct tuple_element;
+template <class T>
+constexpr size_t tuple_size_v = tuple_size<T>::value;
+template <size_t Index, class T>
+using tuple_element_t = typename tuple_element<Index, T>::type;
 
 #if __cplusplus >= 201703L
 template <class T, class... Rest>
