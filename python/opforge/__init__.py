@@ -29,7 +29,7 @@ __all__ = [
 __version__: str = _native.version()
 
 
-def report(arch: str | None = None) -> dict[str, _typing.Any]:
+def report(arch: str | float | list[str | float] | None = None) -> dict[str, _typing.Any]:
     """Return what ``opforge report --json`` prints, for the visible GPUs or for an arch list.
 
     It does not start CUDA in this process, so a later fork is safe. A malformed list raises
