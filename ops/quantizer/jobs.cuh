@@ -8,6 +8,9 @@
 
 namespace opforge::quantizer {
 
+inline constexpr float largest_float = 0x1.fffffep127F;
+inline constexpr float second_largest_float = 0x1.fffffcp127F;
+
 /// Takes a number to its level, before rounding, and back.
 struct Coder {
   float scale;
@@ -15,6 +18,10 @@ struct Coder {
 
   [[nodiscard]] __device__ float level_of(float value) const {
     return (value - grid.origin) * scale;
+  }
+  /// The same for an origin at one end of the range, whose width fp32 may not hold.
+  [[nodiscard]] __device__ float far_level_of(float value) const {
+    return fmaf(value, 0.5F, -0.5F * grid.origin) * (2 * scale);
   }
 };
 
@@ -61,7 +68,12 @@ struct Packing {
     const float scale = radius == 0 ? 1 : arguments.reach / radius;
     // Past this, the step would lose precision, and then the scale would overflow.
     const float finite = scale > 0x1p126F ? 0x1p126F : scale;
-    return {finite, {1 / finite, arguments.asymmetric ? range.middle() : 0}};
+    Grid grid{1 / finite, arguments.asymmetric ? range.middle() : 0};
+    // The roundings so far may have put the lowest level just past the lowest float.
+    if (sizeof(T) == 4 && arguments.asymmetric && isinf(grid.at(-arguments.reach))) {
+      grid.origin = fmaf(arguments.reach, grid.step, -second_largest_float);
+    }
+    return {finite, grid};
   }
 
   __device__ static void describe(const QuantizeArguments& arguments, long long group,
@@ -111,7 +123,7 @@ struct Fake {
                                const Floats& values, int count, const CoderOf& coder_of) {
     const float reach = arguments.reach;
     const float top = arguments.asymmetric ? 2 * reach - 1 : reach - 1;
-    Floats levels = each([&](int at) { return coder_of(at).level_of(values[at]); });
+    Floats levels = each([&](int at) { return coder_of(at).far_level_of(values[at]); });
     if (arguments.seed != nullptr) {
       const uint4 random =
           device::philox({static_cast<unsigned>(index), static_cast<unsigned>(index >> 32), 0, 0},
@@ -132,8 +144,12 @@ struct Fake {
     } else {
       levels = each([&](int at) { return fminf(fmaxf(rintf(levels[at]), -reach), top); });
     }
-    store_numbers<T>(arguments.output, index,
-                     each([&](int at) { return coder_of(at).grid.at(levels[at]); }), count);
+    const Floats numbers = each([&](int at) {
+      const float number = coder_of(at).grid.at(levels[at]);
+      // The step's rounding may put the highest level just past the largest float.
+      return sizeof(T) == 4 ? -larger(-number, -largest_float) : number;
+    });
+    store_numbers<T>(arguments.output, index, numbers, count);
   }
 };
 

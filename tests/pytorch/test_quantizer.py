@@ -130,7 +130,35 @@ def test_extreme_groups_survive_and_overflow_shows_in_its_group_alone(cuda, size
     assert ((result[kept] - values[kept]).abs() <= allowed).all()
     faked = ds_quantizer(values.clone(), 7, asym=bool(kind))
     assert not faked[4:6].isfinite().any()
-    assert faked[[0, 2, 3, 6]].isfinite().all()
+    assert faked[kept].isfinite().all()
+
+
+def widest_groups(size, dtype, device):
+    """Each reaches one end of the dtype. The other end is anywhere, from there to the far one."""
+    limits = torch.finfo(dtype)
+    near = 1 - torch.arange(16, device=device).double() * limits.eps / 2
+    others = torch.cat([near, -near, torch.rand(224, device=device).double() * 2 - 1])[:, None]
+    shares = torch.rand(256, size, device=device).double()
+    shares[:, 0], shares[:, -1] = 0, 1
+    values = (others + shares * (1 - others)) * limits.max
+    return torch.cat([values, -values]).to(dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", [64, 1001, 16392])
+@pytest.mark.parametrize("kind", KINDS)
+def test_groups_that_reach_the_ends_of_their_dtype_are_right(cuda, dtype, size, kind):
+    values = widest_groups(size, dtype, cuda)
+    for bits in (4, 8):
+        codes, params = op.quantize(values.flatten(), len(values), bits, kind)
+        assert_packs(values.double(), codes, params, bits, kind)
+        result = DEQUANTIZE[dtype](codes, params, len(values), bits, kind)
+        exact = numbers_of(codes, params, bits).flatten()
+        assert result.isfinite().all()
+        assert is_near(result, exact, 2 * UNIT * exact.abs()).all()
+    for bits in (1, 2, 8, 24):
+        for sr in (False, True):
+            assert_fakes(values.clone(), bits, sr, bool(kind))
 
 
 def fake_levels(values, bits, asym):
@@ -141,23 +169,27 @@ def fake_levels(values, bits, asym):
     return (values - origin) / step, step, origin
 
 
+def assert_fakes(values, bits, sr, asym):
+    levels, step, origin = fake_levels(values.double(), bits, asym)
+    error = 8 * UNIT * (values.double().abs().amax(1, keepdim=True) + step)
+    assert ds_quantizer(values, len(values), bits, sr, asym) is values
+    assert values.isfinite().all()
+    bounds = (0, 2**bits - sr) if asym else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    doubt = 8 * UNIT * 2**bits
+    if sr:
+        choices = [(levels - doubt).floor(), levels.round(), (levels + doubt).ceil()]
+    else:
+        choices = [(levels - doubt).round(), levels.round(), (levels + doubt).round()]
+    fits = [is_near(values, each.clamp(*bounds) * step + origin, error) for each in choices]
+    assert torch.stack(fits).any(0).all()
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("asym", [False, True])
 @pytest.mark.parametrize("sr", [False, True])
 def test_fake_quantization_follows_float64(cuda, dtype, asym, sr):
     for (groups, size), bits in zip([*SHAPES, (3, 7)], [8, 4, 2, 12, 1] * 3 + [3, 8], strict=True):
-        values = sample(groups, size, dtype, cuda)
-        levels, step, origin = fake_levels(values.double(), bits, asym)
-        error = 8 * UNIT * (values.double().abs().amax(1, keepdim=True) + step)
-        assert ds_quantizer(values, groups, bits, sr, asym) is values
-        bounds = (0, 2**bits - sr) if asym else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-        doubt = 8 * UNIT * 2**bits
-        if sr:
-            choices = [(levels - doubt).floor(), levels.round(), (levels + doubt).ceil()]
-        else:
-            choices = [(levels - doubt).round(), (levels + doubt).round()]
-        fits = [is_near(values, each.clamp(*bounds) * step + origin, error) for each in choices]
-        assert torch.stack(fits).any(0).all()
+        assert_fakes(sample(groups, size, dtype, cuda), bits, sr, asym)
 
 
 @pytest.mark.parametrize("asym", [False, True])
