@@ -23,6 +23,31 @@ __device__ void mma(float* sum, const unsigned* left, const unsigned* right) {
 #undef OPFORGE_MMA
 }
 
+/// The dot products of the like rows of two strips: the diagonal of their product, and so rounded
+/// as the elements of any other product are.
+template <typename T>
+class RowDots {
+ public:
+  /// Takes 16 more columns of each, as left operands.
+  __device__ void add(const unsigned (&left)[4], const unsigned (&right)[4]) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const unsigned transposed[2] = {right[half], right[half + 2]};
+      mma<T>(sums_[half], left, transposed);
+    }
+  }
+
+  /// Of one of the lane's two rows. Every lane must call it.
+  [[nodiscard]] __device__ float of_row(int half) const {
+    const int row = fragment_row(0);
+    const float either = row % 2 == 0 ? sums_[half][2 * half] : sums_[half][2 * half + 1];
+    return __shfl_sync(all_lanes, either, row / 2, 4);
+  }
+
+ private:
+  float sums_[2][4] = {};
+};
+
 /// Loads four 8 x 8 matrices from shared memory. Each lane gives the address of one row.
 template <bool Transposed>
 __device__ void load_matrices(unsigned (&words)[4], unsigned address) {

@@ -68,7 +68,8 @@ __device__ void differentiate_queries(const Arguments& arguments, TheEngine& eng
       Chunk chunk;
 #pragma unroll
       for (int at = 0; at < Chunk::size; ++at) {
-        chunk[at] = power_of_two(scores[first + at] * scale - log_sums[device::row_half(at)]);
+        chunk[at] = weight_of<typename TheEngine::Weight>(scores[first + at], scale,
+                                                          log_sums[device::row_half(at)]);
       }
       if (index == 0) {
         engine.settle(chunk);
@@ -147,7 +148,7 @@ __device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine
       auto weights = spread<Chunk>(engine, step, first, &Statistics::log_sums);
 #pragma unroll
       for (int at = 0; at < Chunk::size; ++at) {
-        weights[at] = power_of_two(scores[first + at] * scale - weights[at]);
+        weights[at] = weight_of<typename TheEngine::Weight>(scores[first + at], scale, weights[at]);
       }
       if (index == 0) {
         engine.settle(weights);

@@ -7,6 +7,7 @@
 // An engine moves a pass's operands and multiplies them. The passes are written once, over any:
 //
 //   run(arguments, work)      calls work(engine, task) for each of this thread block's tasks
+//   Weight, Weights           the type in which it multiplies weights, and a chunk of them
 //   next_step()               the task's next columns; it must be called task.steps times
 //   has_work_in(step)         whether to work on it; if not, skip(step)
 //   start_scores(s, step, i)  s = rows[i] * transpose(columns[i])
@@ -16,7 +17,8 @@
 //   release(step, i)          columns[i] is no longer needed
 //   overlaps                  whether a step may be started before the last is released
 //   statistics(step, place)   in the keys' pass
-//   measure_rows(task, l, d)  in the queries' pass, first of all: the rows' log sums and dO . O
+//   measure_rows(task, l, d)  in the queries' pass, first of all: the rows' log sums and dO . O,
+//                             summed as dO . V is, so that they cancel if O is one key's value
 //   store(task, i, fragment)  results[i], last of all
 
 namespace opforge::attention {
@@ -57,6 +59,15 @@ __device__ inline float power_of_two(float exponent) {
   float result = 0;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
   return result;
+}
+
+/// 2^(score * scale - base), where the base is near the row's largest such product, rounded. If
+/// this product is rounded too, a key with all the weight gets exactly 1. Beside the tensor cores
+/// that instruction would cost time, so there the key gets 2 to the power of the base's error.
+template <typename Weight>
+__device__ float weight_of(float score, float scale, float base) {
+  return power_of_two(sizeof(Weight) == 4 ? __fmul_rn(score, scale) - base
+                                          : fmaf(score, scale, -base));
 }
 
 }  // namespace opforge::attention

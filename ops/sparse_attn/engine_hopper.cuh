@@ -18,6 +18,7 @@ class HopperEngine {
   static constexpr int step_size = plan.step;
   static constexpr bool overlaps = true;
 
+  using Weight = T;
   using Weights = device::NarrowFragment<T, step_size / plan.chunks>;
   struct Step : Columns<step_size> {
     Feed::ColumnCursor first;
@@ -124,31 +125,24 @@ class HopperEngine {
     return feed().statistics_of(step.first)[place];
   }
 
-  /// The rows' dO . O are the diagonal of the product of the warp's two strips.
   __device__ void measure_rows(const Task& /*task*/, float (&log_sums)[2], float (&deltas)[2]) {
     const Step pair = next_step();
     const auto own = pair.first.member(warp_ / 4);
     feed().columns[own.index].filled.wait(own.parity);
-    float products[2][4] = {};
+    device::RowDots<T> products;
 #pragma unroll
     for (int depth = 0; depth < Width; depth += 16) {
       unsigned gradients[4];
       unsigned outputs[4];
       load_strip(gradients, feed().row_tile(rows_.index, 1), warp_, depth);
       load_strip(outputs, feed().column_tile(own.index), warp_ % 4, depth);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const unsigned right[2] = {outputs[half], outputs[half + 2]};
-        device::mma<T>(products[half], gradients, right);
-      }
+      products.add(gradients, outputs);
     }
-    const int row = device::fragment_row(0);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float either = row % 2 == 0 ? products[half][2 * half] : products[half][2 * half + 1];
       log_sums[half] =
           feed().log_sums[rows_.index][warp_ * strip_size + device::fragment_row(half)];
-      deltas[half] = __shfl_sync(all_lanes, either, row / 2, 4);
+      deltas[half] = products.of_row(half);
     }
     const auto other = pair.first.member(1 - warp_ / 4);
     feed().columns[other.index].filled.wait(other.parity);

@@ -17,6 +17,7 @@ class MmaEngine : public DirectRows<T> {
   static constexpr Plan plan = plan_for(Path::mma, ThePass, Width);
   static constexpr int step_size = plan.step;
 
+  using Weight = T;
   using Weights = device::NarrowFragment<T, step_size>;
   using Step = Columns<step_size>;
 
@@ -46,7 +47,7 @@ class MmaEngine : public DirectRows<T> {
     scores = {};
 #pragma unroll
     for (int depth = 0; depth < Width; depth += 16) {
-      const RowPiece left = holds_rows ? rows_[operand][depth / 16] : load_rows(operand, depth);
+      const RowPiece left = row_piece(operand, depth);
 #pragma unroll
       for (int first = 0; first < step_size; first += 16) {
         unsigned right[4];
@@ -79,6 +80,19 @@ class MmaEngine : public DirectRows<T> {
     return statistics_at(arguments(), job_.task(), step, place);
   }
 
+  __device__ void measure_rows(const Task& task, float (&log_sums)[2], float (&deltas)[2]) const {
+    device::RowDots<T> products;
+#pragma unroll
+    for (int depth = 0; depth < Width; depth += 16) {
+      products.add(row_piece(1, depth).words, load_rows(arguments().output, depth).words);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      log_sums[half] = this->log_sum_of(task, half);
+      deltas[half] = products.of_row(half);
+    }
+  }
+
  private:
   using Tile = device::SharedTile<step_size>;
   using RowPiece = device::NarrowFragment<T, 16>;
@@ -93,7 +107,7 @@ class MmaEngine : public DirectRows<T> {
     for (int operand = 0; operand < (holds_rows ? row_operands : 0); ++operand) {
 #pragma unroll
       for (int depth = 0; depth < Width; depth += 16) {
-        rows_[operand][depth / 16] = load_rows(operand, depth);
+        rows_[operand][depth / 16] = load_rows(arguments.rows[operand], depth);
       }
     }
   }
@@ -103,13 +117,16 @@ class MmaEngine : public DirectRows<T> {
     return {device::shared_address(tiles) + (step % 2 * 2 + operand) * step_size * Width * 2};
   }
 
-  [[nodiscard]] __device__ RowPiece load_rows(int operand, int depth) const {
+  [[nodiscard]] __device__ RowPiece row_piece(int operand, int depth) const {
+    return holds_rows ? rows_[operand][depth / 16] : load_rows(arguments().rows[operand], depth);
+  }
+
+  [[nodiscard]] __device__ RowPiece load_rows(const Matrix& matrix, int depth) const {
     const Task& task = job_.task();
     RowPiece piece;
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
-      const T* row = task.row_of<T>(arguments().rows[operand],
-                                    min(task.row(word % 2), arguments().row_length - 1));
+      const T* row = task.row_of<T>(matrix, min(task.row(word % 2), arguments().row_length - 1));
       const int first = depth + word / 2 * 8;
       piece.words[word] =
           first < arguments().head_size

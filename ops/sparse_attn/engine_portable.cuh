@@ -9,13 +9,14 @@ namespace opforge::attention {
 /// head may be wider than `Width`, with a row of the grid for each part of the results. See
 /// engine.cuh.
 template <typename T, Pass ThePass, int Width, bool Wide = false>
-class PortableEngine : public DirectRows<T, Wide> {
-  using DirectRows<T, Wide>::arguments;
+class PortableEngine : public DirectRows<T> {
+  using DirectRows<T>::arguments;
 
  public:
   static constexpr Plan plan = plan_for(Path::portable, ThePass, Width);
   static constexpr int step_size = plan.step;
 
+  using Weight = float;
   using Weights = Fragment<step_size>;
   using Step = Columns<step_size>;
 
@@ -46,16 +47,13 @@ class PortableEngine : public DirectRows<T, Wide> {
                                device::fragment_column(own % 4 / 2 * 4 + own % 2), operand);
     }
     scores = {};
-    this->sum_over_head(scores, [&](auto& sums, int first, int end) {
-      for (int at = first; at < end; at += 4) {
-        const Elements<4> left[2] = {load<4>(rows[0] + at), load<4>(rows[1] + at)};
+    sum_over_head(scores, [&](auto& sums, int first, int end) {
+      for (int at = first; at < end; at += run_size) {
+        const Run left[2] = {load<run_size>(rows[0] + at), load<run_size>(rows[1] + at)};
 #pragma unroll
         for (int element = 0; element < sums.size; ++element) {
-          const Elements<4> right = load<4>(columns[element / 4 * 2 + element % 2] + at);
-#pragma unroll
-          for (int each = 0; each < 4; ++each) {
-            sums[element] += left[device::row_half(element)][each] * right[each];
-          }
+          add_products(sums[element], left[device::row_half(element)],
+                       load<run_size>(columns[element / 4 * 2 + element % 2] + at));
         }
       }
     });
@@ -93,6 +91,16 @@ class PortableEngine : public DirectRows<T, Wide> {
     return statistics_at(arguments(), task_, step, place);
   }
 
+  __device__ void measure_rows(const Task& task, float (&log_sums)[2], float (&deltas)[2]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = min(task.row(half), arguments().row_length - 1);
+      log_sums[half] = this->log_sum_of(task, half);
+      deltas[half] =
+          dot(task.row_of<T>(arguments().output, row), task.row_of<T>(arguments().rows[1], row));
+    }
+  }
+
  private:
   template <int Count>
   struct alignas(Count * sizeof(T)) Elements {
@@ -104,11 +112,53 @@ class PortableEngine : public DirectRows<T, Wide> {
     return *reinterpret_cast<const Elements<Count>*>(source);
   }
 
+  static constexpr int run_size = 16 / sizeof(T);
+  using Run = Elements<run_size>;
+  /// 16-bit products join the sum a run at a time. One by one, they would round a large score more
+  /// than twice as badly as the tensor cores do.
+  __device__ static void add_products(float& sum, const Run& left, const Run& right) {
+    float part = sizeof(T) == 4 ? fmaf(left[0], right[0], sum) : left[0] * right[0];
+#pragma unroll
+    for (int each = 1; each < run_size; ++each) {
+      part = fmaf(left[each], right[each], part);
+    }
+    sum = sizeof(T) == 4 ? part : sum + part;
+  }
+
   __device__ explicit PortableEngine(const Arguments& arguments)
-      : DirectRows<T, Wide>(arguments),
+      : DirectRows<T>(arguments),
         job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()),
         task_(job_.task()) {
     task_.part += static_cast<int>(blockIdx.y);
+  }
+
+  /// `add(sums, first, end)` adds the terms of those elements. A wide head goes in parts, or fp32
+  /// would show the roundings of so long a sum.
+  template <int Size, typename Add>
+  __device__ void sum_over_head(Fragment<Size>& sums, const Add& add) const {
+    if constexpr (Wide) {
+      for (int first = 0; first < arguments().head_size; first += wide_part) {
+        Fragment<Size> part{};
+        add(part, first, min(first + wide_part, arguments().head_size));
+#pragma unroll
+        for (int element = 0; element < sums.size; ++element) {
+          sums[element] += part[element];
+        }
+      }
+    } else {
+      add(sums, 0, arguments().head_size);
+    }
+  }
+
+  __device__ float dot(const T* left, const T* right) const {
+    Fragment<2> sum{};
+    sum_over_head(sum, [&](Fragment<2>& own, int start, int end) {
+#pragma unroll 2
+      for (int at = start; at < end; at += run_size) {
+        add_products(own[0], load<run_size>(left + at), load<run_size>(right + at));
+      }
+    });
+    return sum[0];
   }
 
   /// The last token stands in for those past it, whose weights are 0.
