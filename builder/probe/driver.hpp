@@ -2,11 +2,17 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "builder/probe/cuda_version.hpp"
+
+// Every driver has this form, which CUDA 13's cuda.h no longer declares.
+// NOLINTNEXTLINE(readability-identifier-naming, readability-redundant-declaration)
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
+                                              CUgraph*, const CUgraphNode**, std::size_t*);
 
 namespace opforge::internal {
 
@@ -27,8 +33,15 @@ namespace opforge::internal {
   X(current_context, cuCtxGetCurrent)                     \
   X(context_device, cuCtxGetDevice)                       \
   X(synchronize_context, cuCtxSynchronize)                \
+  X(create_stream, cuStreamCreate)                        \
+  X(destroy_stream, cuStreamDestroy)                      \
+  X(synchronize_stream, cuStreamSynchronize)              \
   X(stream_context, cuStreamGetCtx)                       \
   X(stream_is_capturing, cuStreamIsCapturing)             \
+  X(capture_info, cuStreamGetCaptureInfo_v2)              \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode) \
+  X(create_user_object, cuUserObjectCreate)               \
+  X(give_to_graph, cuGraphRetainUserObject)               \
   X(pointer_attributes, cuPointerGetAttributes)           \
   X(load_library, cuLibraryLoadData)                      \
   X(unload_library, cuLibraryUnload)                      \
@@ -40,6 +53,7 @@ namespace opforge::internal {
   X(library_variable, cuLibraryGetGlobal)                 \
   X(copy, cuMemcpy)                                       \
   X(queue_copy, cuMemcpyDtoDAsync)                        \
+  X(queue_any_copy, cuMemcpyAsync)                        \
   X(queue_fill, cuMemsetD32Async)                         \
   X(encode_tensor_map, cuTensorMapEncodeTiled)            \
   X(allocate, cuMemAlloc)                                 \

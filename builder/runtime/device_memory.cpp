@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "builder/probe/driver.hpp"
+#include "builder/runtime/capture.hpp"
 #include "builder/runtime/device_scope.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -18,14 +19,26 @@ void finish_queued_work() {
 }  // namespace
 
 DeviceMemory::DeviceMemory(std::size_t bytes, int device) : size_(bytes), device_(device) {
+  GraphResource::collect();
   const DeviceScope scope(device);
+  const OutsideCapture outside;
   CUdeviceptr address = 0;
   driver().check(driver().allocate(&address, std::max<std::size_t>(bytes, 1)),
                  formatted("allocate {} on device {}", format_size(bytes), device));
   data_ = std::bit_cast<std::byte*>(address);
 }
 
+DeviceMemory::DeviceMemory(std::span<const std::byte> contents, int device)
+    : DeviceMemory(contents.size(), device) {
+  if (!contents.empty()) {
+    const DeviceScope scope(device);
+    copy_outside_capture(std::bit_cast<CUdeviceptr>(data_),
+                         std::bit_cast<CUdeviceptr>(contents.data()), size_, "copy to the GPU");
+  }
+}
+
 DeviceMemory::~DeviceMemory() {
+  const OutsideCapture outside;
   driver().free(std::bit_cast<CUdeviceptr>(data_));
 }
 

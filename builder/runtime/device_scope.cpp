@@ -5,9 +5,19 @@
 #include <atomic>
 
 #include "builder/probe/driver.hpp"
+#include "builder/runtime/capture.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
+namespace {
+
+int attribute_of(int device, CUdevice_attribute attribute) {
+  int value = 0;
+  driver().check(driver().device_attribute(&value, attribute, device), "describe the GPU");
+  return value;
+}
+
+}  // namespace
 
 int device_count() {
   static const int count = [] {
@@ -31,11 +41,11 @@ std::optional<int> current_device() {
 }
 
 int multiprocessors_of(int device) {
-  int count = 0;
-  driver().check(
-      driver().device_attribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device),
-      "describe the GPU");
-  return count;
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+}
+
+std::size_t shared_bytes_of(int device) {
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 }
 
 void check_device(int device) {
@@ -59,6 +69,7 @@ DeviceScope::DeviceScope(int device) : device_(device) {
   // Each scope takes another, which also brings the context back after a cudaDeviceReset.
   static std::array<std::atomic<bool>, most_devices> kept{};
   if (!kept[device]) {
+    const OutsideCapture outside;
     cuda.check(cuda.retain_primary_context(&context, device), "create a CUDA context");
     kept[device] = true;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 
 namespace opforge::internal {
@@ -14,6 +15,8 @@ int device_count();
 std::optional<int> current_device();
 
 int multiprocessors_of(int device);
+/// The most shared memory that a block can have.
+std::size_t shared_bytes_of(int device);
 
 /// Throws unless `device` is the ordinal of a visible GPU.
 void check_device(int device);

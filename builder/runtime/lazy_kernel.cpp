@@ -34,21 +34,21 @@ void LazyKernel::load_together(std::vector<LazyKernel*> kernels, int device) {
 }
 
 void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {
-  if (arguments.types == nullptr) {
-    on(config.device).launch_erased(config, arguments);
-    return;
-  }
-  int device = 0;
+  on(arguments.types == nullptr ? config.device : device_for(config, arguments))
+      .launch_erased(config, arguments);
+  share_with_graph(config.stream);
+}
+
+int LazyKernel::device_for(const Launch& config, detail::Arguments arguments) {
   try {
-    device = place(config, arguments, {});
+    return place(config, arguments, {});
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument || config.device != infer_device) {
       throw;
     }
     // Only a loaded kernel knows its parameters' names.
-    device = place(config, arguments, on(current_device().value_or(0)).artifact().parameters);
+    return place(config, arguments, on(current_device().value_or(0)).artifact().parameters);
   }
-  on(device).launch_erased(config, arguments);
 }
 
 int LazyKernel::place(const Launch& config, detail::Arguments arguments,

@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "builder/compile/resolver.hpp"
+#include "builder/runtime/capture.hpp"
 #include "builder/runtime/device_scope.hpp"
 #include "builder/runtime/variables.hpp"
 
 namespace opforge::internal {
 
 /// One variant for any device: resolved and loaded for each on first use. Threads may share it.
-class LazyKernel {
+class LazyKernel : public GraphResource {
  public:
   LazyKernel(std::shared_ptr<Resolver> resolver, std::shared_ptr<const OpSource> op,
              Variant variant, std::shared_ptr<Variables> variables)
@@ -34,12 +35,14 @@ class LazyKernel {
   static void load_together(std::vector<LazyKernel*> kernels, int device);
 
   /// Launches on the device that `config` names or the arguments imply. With arguments that are
-  /// checked already, `config` must name a valid one.
+  /// checked already, `config` must name a valid one. A graph that captures the launch keeps
+  /// the kernel and its variables.
   void launch(const Launch& config, detail::Arguments arguments);
 
  private:
   [[nodiscard]] Resolved resolve(int device) const;
   const LoadedKernel& load(int device);
+  int device_for(const Launch& config, detail::Arguments arguments);
   /// `parameters` names the arguments in an error; it may be empty.
   [[nodiscard]] int place(const Launch& config, detail::Arguments arguments,
                           const Slots& parameters) const;

@@ -6,6 +6,7 @@
 #include <limits>
 #include <utility>
 
+#include "builder/runtime/capture.hpp"
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/device_scope.hpp"
 #include "support/error.hpp"
@@ -35,7 +36,9 @@ std::string text_of(const Dim3& extent) {
 
 LoadedKernel::LoadedKernel(Artifact artifact, std::string name, int device)
     : artifact_(std::move(artifact)), name_(std::move(name)), device_(device) {
+  GraphResource::collect();
   const DeviceScope scope(device);
+  const OutsideCapture outside;
   const std::string image = std::exchange(artifact_.image, "");
   const std::string action = formatted(
       "load {} ({} from NVRTC {}) on device {}, whose driver supports CUDA {}", name_,
@@ -51,14 +54,21 @@ LoadedKernel::LoadedKernel(Artifact artifact, std::string name, int device)
   driver_.check(driver_.kernel_function(&function, kernel_), action);
 }
 
+void LoadedKernel::Unload::operator()(CUlibrary library) const {
+  const OutsideCapture outside;
+  driver().unload_library(library);
+}
+
 CUfunction LoadedKernel::function() const {
   const DeviceScope scope(device_);
+  const OutsideCapture outside;
   CUfunction found = nullptr;
   driver_.check(driver_.kernel_function(&found, kernel_), "get the handle of " + name_);
   return found;
 }
 
 CUdeviceptr LoadedKernel::address_of(const DeviceVariable& variable) const {
+  const OutsideCapture outside;
   CUdeviceptr address = 0;
   driver_.check(
       driver_.library_variable(&address, nullptr, library_.get(), variable.symbol.c_str()),
@@ -219,13 +229,10 @@ void LoadedKernel::allow_shared_bytes(std::size_t bytes) const {
   if (bytes > largest_extent ||
       driver_.set_kernel_attribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                    static_cast<int>(bytes), kernel_, device_) != CUDA_SUCCESS) {
-    int limit = 0;
-    driver_.device_attribute(&limit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-                             device_);
     fail(ErrorCode::invalid_argument,
          "cannot launch {} with {} bytes of dynamic shared memory: device {} gives a block {} in "
          "all",
-         name_, bytes, device_, limit);
+         name_, bytes, device_, shared_bytes_of(device_));
   }
   allowed_shared_bytes_ = bytes;
 }

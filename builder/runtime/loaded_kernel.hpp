@@ -55,7 +55,7 @@ class LoadedKernel {
 
  private:
   struct Unload {
-    void operator()(CUlibrary library) const { driver().unload_library(library); }
+    void operator()(CUlibrary library) const;
   };
 
   void check_count(std::size_t count) const;

@@ -3,6 +3,7 @@
 #include <bit>
 #include <utility>
 
+#include "builder/runtime/capture.hpp"
 #include "builder/runtime/device_scope.hpp"
 #include "support/error.hpp"
 
@@ -13,10 +14,14 @@ CUdeviceptr address_of(const void* pointer) {
   return std::bit_cast<CUdeviceptr>(pointer);
 }
 
+std::string copying(const std::string& name) {
+  return formatted("copy the variable '{}'", name);
+}
+
 /// Waits on both sides, since other streams would not wait for the copy, nor it for them.
 void copy(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes, const std::string& name) {
   const Driver& cuda = driver();
-  const std::string action = formatted("copy the variable '{}'", name);
+  const std::string action = copying(name);
   cuda.check(cuda.synchronize_context(), action);
   cuda.check(cuda.copy(destination, source, bytes), action);
   cuda.check(cuda.synchronize_context(), action);
@@ -42,7 +47,7 @@ void Variables::attach(const std::shared_ptr<LoadedKernel>& kernel) {
       const std::string early = std::exchange(variable.early, "");
       check_fits(name, own.slot.size, early.size());
       if (!early.empty()) {
-        copy(address, address_of(early.data()), early.size(), name);
+        copy_outside_capture(address, address_of(early.data()), early.size(), copying(name));
       }
       variable = {
           .home = kernel, .address = address, .size = own.slot.size, .is_written = !early.empty()};
@@ -53,7 +58,7 @@ void Variables::attach(const std::shared_ptr<LoadedKernel>& kernel) {
       kernel->borrow({.own = address, .home = variable.address, .size = variable.size});
     } else {
       if (variable.is_written) {
-        copy(address, variable.address, variable.size, name);
+        copy_outside_capture(address, variable.address, variable.size, copying(name));
       }
       std::erase_if(variable.copies, [](const auto& each) { return each.first.expired(); });
       variable.copies.emplace_back(kernel, address);

@@ -21,8 +21,8 @@ struct BlockOps;
 
 /// Which blocks of keys each block of queries attends to. Copies share it, and so may threads.
 ///
-/// Its first use on a device, with or without a causal mask, copies a schedule there and waits for
-/// the device. So use it once before capturing a CUDA graph, and keep it while the graph may run.
+/// Its first use on a device, with or without a causal mask, copies a schedule there. It may be
+/// used and freed while a CUDA graph is being captured, and a graph that uses it keeps it.
 class OPFORGE_API Layout {
  public:
   /// `blocks` is [heads, rows, columns], and not 0 where a block is kept. One head serves for all.

@@ -25,7 +25,8 @@ class OPFORGE_API DeviceBuffer {
     return static_cast<T*>(address());
   }
 
-  /// Both wait for all work queued on the device, and then copy.
+  /// Both wait for all work queued on the device, and then copy. CUDA ends with an error any
+  /// graph capture that is under way there.
   void write(const void* source, std::size_t bytes, std::size_t offset = 0);
   void read(void* destination, std::size_t bytes, std::size_t offset = 0) const;
 

@@ -40,7 +40,7 @@ struct KernelInfo {
 /// One variant of an op's kernel, for any device. Copies share it, and so may threads.
 ///
 /// A string's kernel is unloaded with its last handle; a file's or a folder's, once its Builder and
-/// its Op are gone too. So keep one for as long as a CUDA graph that holds the kernel may run.
+/// its Op are gone too. A CUDA graph that captured a `launch` keeps the kernel too.
 class OPFORGE_API Kernel {
  public:
   /// Queues the kernel and returns. The first launch on a device finds or compiles the code for it.

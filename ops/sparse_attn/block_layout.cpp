@@ -12,14 +12,6 @@ constexpr Checks checks("sparse_attn");
 /// Counted in strips of 16 x 16 tokens, so that every index fits 32 bits.
 constexpr std::int64_t most_kept = std::int64_t{1} << 30;
 
-void check_not_capturing(Stream stream) {
-  if (is_capturing(stream)) {
-    checks.refuse(
-        "a layout's first use cannot be in a CUDA graph. Make the same call once before "
-        "capturing.");
-  }
-}
-
 }  // namespace
 
 BlockLayout::BlockLayout(std::span<const std::uint8_t> blocks, int heads, int rows, int columns,
@@ -73,20 +65,16 @@ void BlockLayout::check_fits(const AttentionShape& shape) const {
 
 template <typename T>
 const T* BlockLayout::upload(const std::vector<T>& values, int device) {
-  const DeviceMemory& memory =
-      *memory_.emplace_back(std::make_unique<DeviceMemory>(values.size() * sizeof(T), device));
-  if (!values.empty()) {
-    memory.write(values.data(), values.size() * sizeof(T));
-  }
-  return reinterpret_cast<const T*>(memory.data());
+  memory_.push_back(std::make_unique<DeviceMemory>(std::as_bytes(std::span(values)), device));
+  return reinterpret_cast<const T*>(memory_.back()->data());
 }
 
 std::array<BlockLayout::Jobs, 2> BlockLayout::jobs(bool causal, int device, Stream stream) {
+  share_with_graph(stream);
   const std::scoped_lock lock(mutex_);
   if (const auto known = jobs_.find({causal, device}); known != jobs_.end()) {
     return known->second;
   }
-  check_not_capturing(stream);
   Schedule by_queries;
   Schedule by_keys;
   for (const BlockRows& head : by_head_) {
@@ -103,11 +91,11 @@ std::array<BlockLayout::Jobs, 2> BlockLayout::jobs(bool causal, int device, Stre
 }
 
 attention::BlockTable BlockLayout::table(bool of_transpose, int device, Stream stream) {
+  share_with_graph(stream);
   const std::scoped_lock lock(mutex_);
   if (const auto known = tables_.find(device); known != tables_.end()) {
     return known->second[of_transpose ? 1 : 0];
   }
-  check_not_capturing(stream);
   std::vector<attention::KeptBlock> blocks;
   for (int line = 0; line < heads_ * rows_; ++line) {
     for (const int column : rows_of(line / rows_)[line % rows_]) {

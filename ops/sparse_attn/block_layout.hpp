@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 
+#include "builder/runtime/capture.hpp"
 #include "builder/runtime/device_memory.hpp"
 #include "opforge/attention.hpp"
 #include "ops/sparse_attn/block_arguments.hpp"
@@ -15,7 +16,8 @@ namespace opforge::internal {
 inline constexpr std::int64_t longest_sequence = std::int64_t{1} << 26;
 
 /// See opforge::Layout. What the kernels need of it is made, and copied to a device, on first use.
-class BlockLayout {
+/// A graph that is being captured on the stream of a use keeps it.
+class BlockLayout : public GraphResource {
  public:
   BlockLayout(std::span<const std::uint8_t> blocks, int heads, int rows, int columns,
               int block_size);

@@ -23,6 +23,8 @@ struct Call {
   const LayerWeights<const void*>& weights = tensors.weights;
   LayerMemory memory;
   AttentionOptions attention_options;
+  /// cuBLASLt allocates and loads when it likes.
+  OutsideCapture outside_capture;
   Gemm gemm;
   KernelQueue queue;
 

@@ -127,16 +127,16 @@ TEST_F(AttentionOnGpu, PackedTensorsAreRightAndTheirGapsAreLeftAlone) {
   }
 }
 
-TEST_F(AttentionOnGpu, ACausalLayoutRunsFromAGraph) {
-  const Attention attention;
+TEST_F(AttentionOnGpu, AGraphKeepsALayoutThatIsMadeAndDroppedInItsCapture) {
   const std::vector<std::uint8_t> blocks = {1, 1, 0, 0, 0, 0, 0, 0, 1, 0, 1, 1, 0, 1, 1, 1};
-  AttentionOptions options{.layout = Layout(blocks, 1, 4, 4, 64), .causal = true};
-  Problem(40, DType::fp16).queue(attention, options);
   Problem problem(40, DType::fp16);
   const Graph graph([&](Stream stream) {
-    options.stream = stream;
-    problem.queue(attention, options);
+    problem.queue(Attention(),
+                  {.layout = Layout(blocks, 1, 4, 4, 64), .causal = true, .stream = stream});
   });
+  // Its schedule would take the first one's place, were that free.
+  Problem(40, DType::fp16)
+      .queue(Attention(), {.layout = Layout(std::vector<std::uint8_t>(16, 1), 1, 4, 4, 64)});
   graph.replay();
   graph.replay();
   problem.expect_right(

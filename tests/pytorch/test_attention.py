@@ -1,8 +1,10 @@
 """opforge.attention against dense attention in float64."""
 
 import copy
+import gc
 import math
 import random
+import threading
 
 import opforge
 import pytest
@@ -105,6 +107,43 @@ def test_scores_that_drift_far_along_a_row(cuda, ends):
     assert_matches(opforge.attention, attend, q, k, v)
 
 
+@pytest.mark.parametrize("repeats", [False, True], ids=["distinct", "repeated"])
+@pytest.mark.parametrize("factors", [(100, 1), (10, 10), (100, 100)], ids=str)
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_large_scores_give_gradients_as_good_as_sdpas(cuda, dtype, size, factors, repeats):
+    q, k, v = tensors(cuda, dtype, 4, 8, 1024, 1024, size)
+    if repeats:
+        tokens = torch.randint(300, (1024,))
+        k, v = k[:, :, tokens], v[:, :, tokens]
+    inputs, gradient = (q * factors[0], k * factors[1], v), torch.randn_like(q)
+    exact = with_gradients(attend, inputs, gradient, torch.float64)
+    usual = with_gradients(torch.nn.functional.scaled_dot_product_attention, inputs, gradient)
+    actual = with_gradients(opforge.attention, inputs, gradient)
+    for name, mine, theirs, right in zip(
+        ["o", "dq", "dk", "dv"], actual, usual, exact, strict=True
+    ):
+        assert (mine - right).norm() <= 2 * (theirs - right).norm(), name
+        assert (mine - right).abs().max() <= 2 * (theirs - right).abs().max(), name
+
+
+@pytest.mark.parametrize("extras", [False, True], ids=["plain", "extras"])
+@pytest.mark.parametrize("size", [64, 128, 256, 512])
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_key_with_all_the_weight_gives_its_value_and_no_gradient(cuda, dtype, size, extras):
+    _, k, v = tensors(cuda, dtype, 2, 2, 300, 300, size)
+    k = torch.nn.functional.normalize(k, dim=-1) * 800
+    chosen = torch.randperm(300)
+    padding = torch.zeros(2, 300, device=cuda) if extras else None
+    out, of_q, of_k, _ = with_gradients(
+        lambda *qkv: opforge.attention(*qkv, key_padding_mask=padding),
+        (k[:, :, chosen], k, v),
+        torch.randn_like(v),
+    )
+    assert torch.equal(out, v[:, :, chosen])
+    assert of_q.count_nonzero() == of_k.count_nonzero() == 0
+
+
 def test_a_packed_qkv_is_read_where_it_lies(cuda):
     packed = torch.randn(2, 300, 3, 4, 40, device=cuda, dtype=torch.float16)
 
@@ -196,10 +235,6 @@ def test_a_cuda_graph_replays_with_new_data_and_new_dropout(cuda):
             lambda *qkv: opforge.attention(*qkv, layout, dropout=dropout), inputs, inputs[0]
         )
 
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step(0)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         plain, dropped = step(0), step(0.5)
@@ -209,6 +244,26 @@ def test_a_cuda_graph_replays_with_new_data_and_new_dropout(cuda):
     graph.replay()
     assert all(map(torch.equal, plain, step(0)))
     assert not torch.equal(first, dropped[0])
+
+
+def test_a_capture_survives_the_collector_and_its_graph_keeps_its_layout(cuda):
+    inputs = tensors(cuda, torch.float16, 1, 2, 256, 256, 64)
+
+    def attend_once(blocks):
+        layout = opforge.Layout(blocks, 64)
+        layout.cycle = layout
+        return opforge.attention(*inputs, layout)
+
+    expected = attend_once(torch.eye(4))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = attend_once(torch.eye(4))
+        collector = threading.Thread(target=gc.collect)
+        collector.start()
+        collector.join()
+    attend_once(torch.eye(4).flip(0))
+    graph.replay()
+    assert torch.equal(result, expected)
 
 
 def test_torch_compile_needs_no_graph_break(cuda):

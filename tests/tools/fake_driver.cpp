@@ -199,6 +199,10 @@ CUresult cuStreamDestroy(CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamSynchronize(CUstream /*stream*/) {
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   *context = stream->context;
   return CUDA_SUCCESS;
@@ -207,6 +211,27 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
 CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
   *status = CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
+}
+
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status,
+                                              cuuint64_t* /*id*/, CUgraph* /*graph*/,
+                                              const CUgraphNode** /*nodes*/,
+                                              std::size_t* /*count*/) {
+  return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* /*mode*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectCreate(CUuserObject* /*object*/, void* /*pointer*/, CUhostFn /*destroy*/,
+                            unsigned /*count*/, unsigned /*flags*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph /*graph*/, CUuserObject /*object*/, unsigned /*count*/,
+                                 unsigned /*flags*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
@@ -310,6 +335,11 @@ CUresult cuLibraryGetGlobal(CUdeviceptr* address, std::size_t* /*bytes*/, CUlibr
 
 CUresult cuMemcpy(CUdeviceptr /*destination*/, CUdeviceptr /*source*/, std::size_t /*bytes*/) {
   return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes,
+                       CUstream /*stream*/) {
+  return cuMemcpy(destination, source, bytes);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr /*destination*/, CUdeviceptr /*source*/,
