@@ -55,6 +55,8 @@ struct NormArguments {
   Dropout dropout;
 };
 
+inline constexpr int norm_sums = 3;
+
 /// of_input = the norm's gradient + bypass, and of_branch = dropout(of_input).
 struct NormBackwardArguments {
   const void* gradient;
@@ -66,9 +68,11 @@ struct NormBackwardArguments {
   void* of_input;
   void* of_branch;
   /// For the norm's weight, its bias, and the branch's bias.
-  float* partials[3];  // NOLINT(modernize-avoid-c-arrays)
+  float* partials[norm_sums];  // NOLINT(modernize-avoid-c-arrays)
   long long rows;
   int width;
+  /// The launch has dynamic shared memory for that many rows of floats; see ColumnSums.
+  bool sums_in_shared_memory;
   Dropout dropout;
 };
 

@@ -24,10 +24,20 @@ Dim3 grid_by_columns(std::int64_t rows, std::int64_t width, int multiprocessors)
                     std::max<std::int64_t>(together / across, 1), std::int64_t{most_partials}})};
 }
 
+/// 0 if the registers hold the sums of the norm's backward pass, or shared memory cannot.
+std::size_t shared_bytes_for_sums(const LoadedKernel& kernel, std::int64_t width) {
+  if (norm_vectors_for(width) == 1 || kernel.artifact().target.sm < 80) {
+    return 0;
+  }
+  constexpr std::size_t kernels_own = 1024;
+  const std::size_t bytes = transformer::norm_sums * width * sizeof(float);
+  return bytes + kernels_own <= shared_bytes_of(kernel.device()) ? bytes : 0;
+}
+
 }  // namespace
 
 std::size_t norm_partials_for(std::int64_t rows, std::int64_t width) {
-  return 3 * std::min<std::int64_t>(rows, most_partials) * width;
+  return transformer::norm_sums * std::min<std::int64_t>(rows, most_partials) * width;
 }
 
 std::size_t column_partials_for(std::int64_t rows, std::int64_t width) {
@@ -105,7 +115,7 @@ float* KernelQueue::add_sums(void* result, std::int64_t count, int width) {
 
 void KernelQueue::normalize_backward(transformer::NormBackwardArguments arguments,
                                      const std::array<void*, 3>& of_vectors) {
-  const Launch launch = norm_launch(std::min(multiprocessors_, most_partials));
+  Launch launch = norm_launch(std::min(multiprocessors_, most_partials));
   arguments.rows = rows_;
   arguments.width = static_cast<int>(shape_.hidden);
   for (std::size_t which = 0; which < of_vectors.size(); ++which) {
@@ -113,7 +123,10 @@ void KernelQueue::normalize_backward(transformer::NormBackwardArguments argument
       arguments.partials[which] = add_sums(of_vectors[which], launch.grid.x, arguments.width);
     }
   }
-  kernels_.normalize_backward->on(device_).launch(launch, arguments);
+  const LoadedKernel& kernel = kernels_.normalize_backward->on(device_);
+  launch.shared_bytes = shared_bytes_for_sums(kernel, shape_.hidden);
+  arguments.sums_in_shared_memory = launch.shared_bytes > 0;
+  kernel.launch(launch, arguments);
 }
 
 void KernelQueue::launch_by_columns(LazyKernel& kernel, transformer::PointwiseArguments arguments,

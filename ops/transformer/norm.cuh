@@ -1,102 +1,10 @@
 #pragma once
 
-#include "ops/device/reduce.cuh"
-#include "ops/transformer/vector.cuh"
+#include "ops/transformer/column_sums.cuh"
 
 // LayerNorm, with the dropout and the residual sum that go before it.
 
 namespace opforge::transformer {
-
-/// The threads that share a row of the matrix. They keep their columns, and take row after row.
-template <int Vectors>
-class RowThreads {
- public:
-  __device__ RowThreads(long long rows, int width) : rows_(rows), vectors_(width / vector_size) {}
-
-  [[nodiscard]] __device__ static int column(int vector) {
-    return static_cast<int>(vector * blockDim.x + threadIdx.x);
-  }
-  [[nodiscard]] __device__ bool has(int vector) const { return column(vector) < vectors_; }
-  [[nodiscard]] __device__ long long index(long long row, int vector) const {
-    return row * vectors_ + column(vector);
-  }
-
-  template <typename T>
-  __device__ void load(Vector<T> (&vectors)[Vectors], const void* matrix, long long row) const {
-#pragma unroll
-    for (int vector = 0; vector < Vectors; ++vector) {
-      vectors[vector] =
-          Vector<T>::load(matrix, index(row, vector), matrix != nullptr && has(vector));
-    }
-  }
-
-  /// Calls `work(row, fetch(row))`, with `Ahead` rows' loads in flight meanwhile.
-  template <int Ahead, typename Fetch, typename Work>
-  __device__ void for_each_row(const Fetch& fetch, const Work& work) const {
-    const long long first = blockIdx.x * blockDim.y + threadIdx.y;
-    const long long stride = gridDim.x * blockDim.y;
-    if constexpr (Ahead == 0) {
-      for (long long row = first; row < rows_; row += stride) {
-        work(row, fetch(row));
-      }
-    } else {
-      decltype(fetch(0)) coming[Ahead] = {};
-      for (long long base = first - Ahead * stride; base < rows_; base += Ahead * stride) {
-#pragma unroll
-        for (int turn = 0; turn < Ahead; ++turn) {
-          const long long row = base + turn * stride;
-          const auto fetched = coming[turn];
-          if (row + Ahead * stride < rows_) {
-            coming[turn] = fetch(row + Ahead * stride);
-          }
-          if (row >= 0 && row < rows_) {
-            work(row, fetched);
-          }
-        }
-      }
-    }
-  }
-
-  /// Replaces each value by its sum over the row.
-  template <int Count>
-  __device__ void sum(float (&values)[Count]) {
-    // With two that take turns, one barrier is enough.
-    __shared__ float by_warp[2][Count][norm_threads / device::warp_threads];
-    const unsigned warps = blockDim.x / device::warp_threads;
-#pragma unroll
-    for (float& value : values) {
-      value = device::warp_sum(value);
-    }
-    if (warps == 1) {
-      return;
-    }
-    turn_ ^= 1;
-#pragma unroll
-    for (int at = 0; at < Count; ++at) {
-      if (device::lane_index() == 0) {
-        by_warp[turn_][at][threadIdx.y * warps + threadIdx.x / device::warp_threads] = values[at];
-      }
-      values[at] = 0;
-    }
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + threadIdx.y), "r"(blockDim.x) : "memory");
-#pragma unroll 4
-    for (unsigned warp = 0; warp < warps; ++warp) {
-#pragma unroll
-      for (int at = 0; at < Count; ++at) {
-        values[at] += by_warp[turn_][at][threadIdx.y * warps + warp];
-      }
-    }
-  }
-
- private:
-  long long rows_;
-  int vectors_;
-  int turn_ = 0;
-};
-
-/// As many as the registers allow.
-template <typename T, int Vectors>
-inline constexpr int rows_ahead = 4 / (Vectors * static_cast<int>(sizeof(T)));
 
 /// The deviation is taken from the mean, which a large mean cannot spoil.
 template <int Vectors>
@@ -175,52 +83,70 @@ __global__ void __launch_bounds__(norm_threads, (rows_ahead<T, Vectors> == 2 ? 2
 template <typename T, int Vectors>
 __global__ void __launch_bounds__(norm_threads, 1)
     normalize_backward(const NormBackwardArguments arguments) {
+  // The registers hold so many vectors. A wider row goes in halves, and is read twice.
+  constexpr int held = Vectors < 2 ? Vectors : 2;
   struct Fetched {
-    Vector<T> gradient[Vectors];
-    Vector<T> input[Vectors];
-    Vector<T> bypass[Vectors];
+    Vector<T> gradient[held];
+    Vector<T> input[held];
+    Vector<T> bypass[held];
     Moments moments;
+  };
+  struct Terms {
+    Floats normal[held];
+    Floats weighted[held];
   };
   RowThreads<Vectors> threads(arguments.rows, arguments.width);
   const Dropper drop(arguments.dropout);
   const float share = __frcp_rn(static_cast<float>(arguments.width));
-  Floats sums[3][Vectors] = {};
-  const auto fetch = [&](long long row) {
+  ColumnSums<Vectors> sums(arguments, threads);
+
+  const auto fetch = [&](long long row, int first = 0) {
     Fetched fetched;
-    threads.load(fetched.gradient, arguments.gradient, row);
-    threads.load(fetched.input, arguments.input, row);
-    threads.load(fetched.bypass, arguments.bypass, row);
+    threads.load(fetched.gradient, arguments.gradient, row, first);
+    threads.load(fetched.input, arguments.input, row, first);
+    threads.load(fetched.bypass, arguments.bypass, row, first);
     fetched.moments = arguments.moments[row];
     return fetched;
   };
-  const auto work = [&](long long row, const Fetched& fetched) {
+  const auto terms_of = [&](const Fetched& fetched, int first) {
     const Moments moments = fetched.moments;
-    Floats normal[Vectors];
-    Floats weighted[Vectors];
-    float totals[2] = {};
+    Terms terms;
 #pragma unroll
-    for (int vector = 0; vector < Vectors; ++vector) {
-      const Floats gradient = fetched.gradient[vector].widened();
-      const Floats input = fetched.input[vector].widened();
+    for (int nth = 0; nth < held; ++nth) {
+      const int vector = first + nth;
+      const Floats gradient = fetched.gradient[nth].widened();
+      const Floats input = fetched.input[nth].widened();
       const Floats weight =
           Vector<T>::load(arguments.weight, threads.column(vector), threads.has(vector)).widened();
-      normal[vector] =
+      terms.normal[nth] =
           each([&](int at) { return (input[at] - moments.mean) * moments.inverse_deviation; });
-      weighted[vector] = each([&](int at) { return gradient[at] * weight[at]; });
-      add_to(sums[0][vector], each([&](int at) { return gradient[at] * normal[vector][at]; }));
-      add_to(sums[1][vector], gradient);
-      totals[0] += total(weighted[vector]);
-      totals[1] += total(each([&](int at) { return weighted[vector][at] * normal[vector][at]; }));
+      terms.weighted[nth] = each([&](int at) { return gradient[at] * weight[at]; });
     }
-    threads.sum(totals);
+    return terms;
+  };
+  const auto measure = [&](const Fetched& fetched, int first, const Terms& terms,
+                           float (&totals)[2]) {
 #pragma unroll
-    for (int vector = 0; vector < Vectors; ++vector) {
+    for (int nth = 0; nth < held; ++nth) {
+      const Floats gradient = fetched.gradient[nth].widened();
+      const Floats& normal = terms.normal[nth];
+      sums.add(0, first + nth, each([&](int at) { return gradient[at] * normal[at]; }));
+      sums.add(1, first + nth, gradient);
+      totals[0] += total(terms.weighted[nth]);
+      totals[1] += total(each([&](int at) { return terms.weighted[nth][at] * normal[at]; }));
+    }
+  };
+  const auto finish = [&](long long row, const Fetched& fetched, int first, const Terms& terms,
+                          const float (&totals)[2]) {
+#pragma unroll
+    for (int nth = 0; nth < held; ++nth) {
+      const int vector = first + nth;
       const long long index = threads.index(row, vector);
-      const Floats bypass = fetched.bypass[vector].widened();
+      const Floats bypass = fetched.bypass[nth].widened();
       const Floats of_input = each([&](int at) {
         const float slope =
-            weighted[vector][at] - (totals[0] + normal[vector][at] * totals[1]) * share;
-        return slope * moments.inverse_deviation + bypass[at];
+            terms.weighted[nth][at] - (totals[0] + terms.normal[nth][at] * totals[1]) * share;
+        return slope * fetched.moments.inverse_deviation + bypass[at];
       });
       if (threads.has(vector)) {
         Vector<T>::rounded(of_input).store(arguments.of_input, index);
@@ -228,24 +154,38 @@ __global__ void __launch_bounds__(norm_threads, 1)
       if (threads.has(vector) && arguments.of_branch != nullptr) {
         const Floats of_branch = drop(of_input, index);
         Vector<T>::rounded(of_branch).store(arguments.of_branch, index);
-        add_to(sums[2][vector], of_branch);
+        sums.add(2, vector, of_branch);
       }
     }
   };
-  threads.template for_each_row<rows_ahead<T, Vectors>>(fetch, work);
 
-#pragma unroll
-  for (int which = 0; which < 3; ++which) {
-#pragma unroll
-    for (int vector = 0; vector < Vectors; ++vector) {
-      const int first = vector * static_cast<int>(blockDim.x) * vector_size;
-      if (arguments.partials[which] != nullptr) {
-        write_partials<norm_threads>(
-            sums[which][vector], arguments.partials[which] + blockIdx.x * arguments.width + first,
-            arguments.width - first);
-      }
+  const auto whole = [&](long long row, const Fetched& fetched) {
+    const Terms terms = terms_of(fetched, 0);
+    float totals[2] = {};
+    measure(fetched, 0, terms, totals);
+    threads.sum(totals);
+    finish(row, fetched, 0, terms, totals);
+  };
+  const auto in_halves = [&](long long row, const Fetched& /*unused*/) {
+    float totals[2] = {};
+#pragma unroll 1
+    for (int first = 0; first < Vectors; first += held) {
+      const Fetched fetched = fetch(row, first);
+      measure(fetched, first, terms_of(fetched, first), totals);
     }
+    threads.sum(totals);
+#pragma unroll 1
+    for (int first = 0; first < Vectors; first += held) {
+      const Fetched fetched = fetch(row, first);
+      finish(row, fetched, first, terms_of(fetched, first), totals);
+    }
+  };
+  if constexpr (held == Vectors) {
+    threads.template for_each_row<rows_ahead<T, Vectors>>(fetch, whole);
+  } else {
+    threads.template for_each_row<0>(fetch, in_halves);
   }
+  sums.write();
 }
 
 }  // namespace opforge::transformer

@@ -47,6 +47,21 @@ def test_emulated_half_arithmetic_is_right_as_sm_52_code(gpu, nvrtc12):
     assert " 10 passed" in output
 
 
+@pytest.mark.parametrize("target", [75, 80])
+def test_large_scores_and_wide_layers_are_right_on_the_other_paths(gpu, sm, target):
+    if sm < target:
+        pytest.skip(f"sm_{sm} cannot run compute_{target}")
+    tests = [ROOT / f"tests/pytorch/test_{name}.py" for name in ("attention", "transformer")]
+    of_scores = "(large_scores or all_the_weight) and 64 and not float32 and not extras"
+    output = gpu.execute(
+        *(sys.executable, "-m", "pytest", *tests, "-k"),
+        f"({of_scores}) or (all_13_gradients and torch.float16-pre)",
+        PYTHONPATH=os.pathsep.join(sys.path),
+        OPFORGE_TEST_TARGET=f"compute_{target}",
+    ).stdout
+    assert " 15 passed" in output
+
+
 def assert_every_op_verifies(gpu, **env):
     ops = gpu.json("report", "--verify", **env)["ops"]
     assert [op for op in ops if not (op["compatible"] and op["verified"])] == []

@@ -80,6 +80,8 @@ def test_the_output_and_all_13_gradients(cuda, dtype, pre):
             (40, 128, 1024, 16, -1),
             (2, 70, 8192, 64, 512),
             (1, 33, 8320, 65, 8),
+            (3, 50, 4160, 65, 8),
+            (3, 50, 8320, 65, 8),
         ]
     ):
         fields = {"intermediate_size": intermediate, "pre_layer_norm": pre, "exact_gelu": index % 2}
@@ -252,6 +254,24 @@ def test_a_cuda_graph_replays_with_new_data_and_new_dropout(cuda):
     graph.replay()
     assert all(map(torch.equal, replayed, results_of(plain, x)))
     assert not torch.equal(first, dropped[0])
+
+
+def test_the_first_call_of_a_process_may_be_captured(cuda):
+    script = """
+import torch
+from opforge.ops.transformer import DeepSpeedTransformerConfig, DeepSpeedTransformerLayer
+
+config = DeepSpeedTransformerConfig(hidden_size=128, heads=2, initializer_range=0.02)
+layer = DeepSpeedTransformerLayer(config).half().cuda().eval()
+x = torch.randn(2, 50, 128).half().cuda()
+graph = torch.cuda.CUDAGraph()
+with torch.no_grad():
+    with torch.cuda.graph(graph):
+        replayed = layer(x)
+    graph.replay()
+    assert torch.equal(replayed, layer(x))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_torch_compile_needs_no_graph_break_at_any_length(cuda):
