@@ -63,7 +63,7 @@ class Expander {
  public:
   explicit Expander(const Strings& definitions) {
     for (const std::string_view definition : definitions) {
-      const auto name_end = std::ranges::find_if_not(definition, is_identifier_character);
+      const auto* name_end = std::ranges::find_if_not(definition, is_identifier_character);
       macros_.emplace(std::string_view(definition.begin(), name_end), definition);
     }
   }

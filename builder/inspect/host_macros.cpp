@@ -12,7 +12,7 @@ namespace {
 
 struct Section {
   Strings headers;
-  /// By name: the value, or the name again.
+  /// By name: what follows the name in its `#define`.
   std::map<std::string, std::string> defined;
   /// The patterns of what may be defined.
   Strings possible;
@@ -21,13 +21,16 @@ struct Section {
 };
 
 void add_item(Section& section, const std::string& item) {
-  const std::string name = item.substr(0, item.find('='));
+  const std::size_t equals = item.find('=');
+  const std::string name = equals == std::string::npos ? item : split(item, "(=").front();
   if (item == "optional") {
     section.is_optional = true;
   } else if (item.starts_with('<')) {
     section.brought.emplace_back(trim(item, "<>"));
   } else if (is_identifier(name)) {
-    section.defined[name] = name == item ? name : item.substr(name.size() + 1);
+    section.defined[name] = equals == std::string::npos
+                                ? " " + name
+                                : std::string(item).replace(equals, 1, " ").substr(name.size());
   } else {
     section.possible.push_back(item.ends_with('?') ? item.substr(0, item.size() - 1) : item);
   }
@@ -115,14 +118,14 @@ std::string definitions_in(const Strings& headers, const Inspection& inspection)
   for (const std::string& header : headers) {
     for (const Section* section : sections_of(header)) {
       for (const auto& [name, value] : section->defined) {
-        macros[name] = value == "$CUB" ? cub_version(inspection, name) : value;
+        macros[name] = value == " $CUB" ? " " + cub_version(inspection, name) : value;
       }
     }
   }
   std::string text;
   for (const auto& [name, value] : macros) {
     if (std::ranges::count(inspection.options, "-U" + name) == 0) {
-      text += formatted("#ifndef {0}\n#define {0} {1}\n#endif\n", name, value);
+      text += formatted("#ifndef {0}\n#define {0}{1}\n#endif\n", name, value);
     }
   }
   return text;

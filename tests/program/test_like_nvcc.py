@@ -62,6 +62,8 @@ TRUE_UNDER_NVCC = [
     "#include <cstdint>\n#if UINTPTR_MAX > UINT32_MAX && !defined(FLT_MAX)",
     "#if 0\n#include <cuda_fp16.h>\n#endif\n#ifndef __CUDA_FP16_TYPES_EXIST__",
     "#include <cublas_v2.h>\n#if defined(__CUDA_BF16_TYPES_EXIST__) && CUBLAS_VER_MAJOR > 11",
+    "#if __GNUC_PREREQ(5, 0) && __GLIBC_PREREQ(2, 17) && !__CUDA_ARCH_HAS_FEATURE__(SM100_ALL)",
+    "#include <torch/extension.h>\n#if CUDA_VERSION >= 11000 && !defined(SIGMA) && !PAGE_SIZE",
     "#if __has_include(<vector>) && !__has_include(<no/such.h>) && !defined(__has_feature)",
 ]
 
@@ -75,10 +77,14 @@ def test_a_fallback_for_a_macro_is_taken_just_where_nvcc_takes_it(box):
     source = """#include <cstdint>
         #ifndef M_PI\n#define M_PI 3\n#endif
         #ifndef FLT_MAX\n#define FLT_MAX 7\n#endif
+        #include <sys/param.h>
+        #ifndef MIN\n#define MIN(a, b) 0\n#endif
+        #ifndef M_PIf\n#define M_PIf 3\n#endif
         #define M_E 2
         #include <cmath>
         __global__ void k(float* x) {
           static_assert(M_PI > 3 && FLT_MAX == 7 && M_E == 2 && __BYTE_ORDER == 1234);
+          static_assert(MIN(3, 2) == 2 && M_PIf == float(M_PI));
           *x = sqrtf(*x) + UINT8_MAX + uint8_t(1);
         }"""
     assert kernels_built(box, source) == ["k"]
@@ -190,14 +196,31 @@ def listed_macros(*headers):
     return " ".join(chosen).split()
 
 
+def is_number(name, value):
+    """Whether a condition can compare it."""
+    return value and not value.startswith(("__forceinline", "noexcept")) and name[:2] != "M_"
+
+
 def test_the_list_of_macros_agrees_with_nvcc(box, nvcc):
     sections = ("(compiler)", "(c++17)", "(c++20)", "(runtime)", "stdint.h", "float.h")
-    listed = dict(item.partition("=")[::2] for item in listed_macros(*sections))
+    items = (re.sub(r"\([a-z,]+\)=.*", "", item) for item in listed_macros(*sections))
+    listed = dict(item.partition("=")[::2] for item in items)
     certain = {name: value for name, value in listed.items() if name.isidentifier()}
     # These depend on the release of the host's compiler and libraries, or of CUDA.
-    varying = ("__GNU", "__GLIBC", "_GLIBCXX", "__cpp", "_XOPEN", "__CUDA_", "__CUDACC_VER__")
+    varying = (
+        "__GNU",
+        "__GLIBC",
+        "_GLIBCXX",
+        "__cpp",
+        "_XOPEN",
+        "__CUDA_",
+        "__CUDACC_VER__",
+        "CLOCKS",
+    )
     tests = [
-        f"#if !defined({name})" + (f" || {name} != {value}" if value else "") + f"\n{name}_\n#endif"
+        f"#if !defined({name})"
+        + (f" || {name} != {value}" if is_number(name, value) else "")
+        + f"\n{name}_\n#endif"
         for name, value in certain.items()
         if not name.startswith(varying)
     ]
