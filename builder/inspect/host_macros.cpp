@@ -80,8 +80,8 @@ const Sections& sections_of(const std::string& header) {
   };
   if (is_new) {
     add(header);
-    for (std::size_t next = 0; next < found.size(); ++next) {
-      std::ranges::for_each(found[next]->brought, add);
+    for (std::size_t next = 0; next < found.size();) {  // It grows meanwhile.
+      std::ranges::for_each(found[next++]->brought, add);
     }
   }
   return found;

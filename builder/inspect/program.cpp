@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "builder/inspect/head.hpp"
 #include "builder/inspect/headers.hpp"
 
 namespace opforge::internal {
@@ -13,17 +12,7 @@ Program::Program(const Inspection& inspection)
     : stream_(preprocess(inspection)),
       declarations_(split_declarations(stream_)),
       namespaces_(declarations_.namespaces.begin(), declarations_.namespaces.end()) {
-  for (std::size_t at = 0, unevaluated_end = 0; at < stream_.tokens.size(); ++at) {
-    if (stream_.text(at) == "(" && is_among(stream_.text(at - 1), " decltype sizeof ")) {
-      unevaluated_end = std::max(unevaluated_end, declarations_.partner[at]);
-    } else if (stream_.text(at) == "(" && at < unevaluated_end) {
-      unevaluated_.insert(stream_.text(at - 1));
-    }
-    if (stream_.is_identifier(at) && stream_.text(at + 1) != "::" &&
-        !is_among(stream_.text(at - 1), " namespace . -> ")) {
-      unqualified_.insert(stream_.text(at));
-    }
-  }
+  index_uses();
   for (std::size_t index = 0; index < declarations_.list.size(); ++index) {
     const Declaration& declaration = declarations_.list[index];
     const bool imports =
@@ -58,69 +47,16 @@ Program::Program(const Inspection& inspection)
   }
 }
 
-/// A kernel's default arguments are the host's to work out. So are any others that call its code.
-void Program::leave_defaults_to_host(const Declaration& function) {
-  if (function.parameters == nowhere) {
-    return;
-  }
-  const std::size_t close = declarations_.partner[function.parameters];
-  // No parameter without a default may follow one with it, so the earlier defaults go too.
-  std::vector<std::size_t> earlier;
-  std::size_t equals = nowhere;
-  for (std::size_t at = function.parameters + 1; at <= close;) {
-    const std::string_view word = stream_.text(at);
-    if (word == "=" && equals == nowhere) {
-      equals = at;
-    } else if ((word == "," || at == close) && equals != nowhere) {
-      const bool goes = function.is_kernel || needs_host(equals, at);
-      for (; equals < at; ++equals) {
-        earlier.push_back(equals);
-      }
-      for (const std::size_t token : goes ? earlier : std::vector<std::size_t>()) {
-        stream_.tokens[token].is_for_host = true;
-      }
-      equals = nowhere;
+void Program::index_uses() {
+  for (std::size_t at = 0, unevaluated_end = 0; at < stream_.tokens.size(); ++at) {
+    if (stream_.text(at) == "(" && is_among(stream_.text(at - 1), " decltype sizeof ")) {
+      unevaluated_end = std::max(unevaluated_end, declarations_.partner[at]);
+    } else if (stream_.text(at) == "(" && at < unevaluated_end) {
+      unevaluated_.insert(stream_.text(at - 1));
     }
-    const std::size_t closed = word == "<" ? after_angles(stream_, declarations_, at) : nowhere;
-    at = is_among(word, " ( [ { ") ? declarations_.partner[at] : at;
-    at = closed != nowhere ? closed : at + 1;
-  }
-}
-
-bool Program::needs_host(std::size_t begin, std::size_t end) const {
-  const auto is_hosts = [&](const auto& entry) {
-    const Declaration& other = declarations_.list[entry.second];
-    return (other.kind == Kind::function || other.kind == Kind::variable) && !other.on_device &&
-           !other.is_constexpr && !constants_.contains(entry.second);
-  };
-  for (std::size_t at = begin; at < end; ++at) {
-    const auto [first, last] = by_name_.equal_range(stream_.text(at));
-    if (first != last && !is_among(stream_.text(at - 1), " :: . -> ") &&
-        std::all_of(first, last, is_hosts)) {
-      return true;
-    }
-  }
-  return is_foreign(begin, end);
-}
-
-/// NVRTC drops a static variable that one kernel only reads, or only writes, unless it is `used`.
-void Program::keep_statics(std::size_t function) {
-  const Declaration& whole = declarations_.list[function];
-  for (std::size_t at = whole.body; at < whole.end; ++at) {
-    if (stream_.text(at) != "static") {
-      continue;
-    }
-    std::size_t begin = at;
-    while (!is_among(stream_.text(begin - 1), " ; { } : ) ")) {
-      --begin;
-    }
-    const Declaration local = read_declaration(stream_, declarations_, begin, whole.end);
-    const bool has_storage = local.kind == Kind::variable || local.has_storage;
-    if (has_storage && !local.is_const && !local.is_constexpr && !local.is_shared) {
-      respell(at, "static __attribute__((used))");
-      for (const std::string_view name : local.names) {
-        statics_.emplace(function, name);
-      }
+    if (stream_.is_identifier(at) && stream_.text(at + 1) != "::" &&
+        !is_among(stream_.text(at - 1), " namespace . -> ")) {
+      unqualified_.insert(stream_.text(at));
     }
   }
 }
@@ -184,28 +120,6 @@ bool Program::was_declared_for_device(std::size_t index) const {
     }
   }
   return found;
-}
-
-/// NVRTC ignores `struct {...} __attribute__((packed))`, and heeds it after the `struct`.
-void Program::move_attributes(const Declaration& type) {
-  std::string attributes;
-  for (std::size_t at = declarations_.partner[type.body] + 1;
-       stream_.text(at) == "__attribute__" && stream_.text(at + 1) == "(";) {
-    for (const std::size_t end = declarations_.partner[at + 1]; at <= end; ++at) {
-      attributes.append(" ").append(stream_.text(at));
-      respell(at, " ");
-    }
-  }
-  for (std::size_t at = type.body; !attributes.empty() && at-- > type.begin;) {
-    if (is_among(stream_.text(at), " struct class union enum ")) {
-      respell(at, std::string(stream_.text(at)) + std::exchange(attributes, ""));
-    }
-  }
-}
-
-void Program::respell(std::size_t token, const std::string& text) {
-  stream_.tokens[token].text = *stream_.spellings.insert(text).first;
-  stream_.tokens[token].is_respelled = true;
 }
 
 bool Program::is_host_class(std::string_view name) const {

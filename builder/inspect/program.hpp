@@ -64,6 +64,8 @@ class Program {
  private:
   class Walk;
 
+  /// Fills in `unqualified_` and `unevaluated_`.
+  void index_uses();
   /// Mends what only the declarations before it can tell about one.
   void correct(std::size_t index);
   void classify(std::size_t index);

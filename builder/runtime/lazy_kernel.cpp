@@ -10,6 +10,7 @@
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/parallel.hpp"
+#include "support/waiting.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -103,7 +104,11 @@ Resolved LazyKernel::resolve(int device) const {
 }
 
 const LoadedKernel& LazyKernel::load(int device) {
-  const std::scoped_lock lock(loading_);
+  std::unique_lock lock(loading_, std::defer_lock);
+  // Another thread may be compiling it, and Ctrl-C must end this wait too.
+  for (Wait wait; !lock.try_lock();) {
+    wait.sleep(std::chrono::milliseconds(1));
+  }
   if (const LoadedKernel* kernel = by_device_[device]) {
     return *kernel;
   }

@@ -62,7 +62,7 @@ TRUE_UNDER_NVCC = [
     "#include <cstdint>\n#if UINTPTR_MAX > UINT32_MAX && !defined(FLT_MAX)",
     "#if 0\n#include <cuda_fp16.h>\n#endif\n#ifndef __CUDA_FP16_TYPES_EXIST__",
     "#include <cublas_v2.h>\n#if defined(__CUDA_BF16_TYPES_EXIST__) && CUBLAS_VER_MAJOR > 11",
-    "#if __GNUC_PREREQ(5, 0) && __GLIBC_PREREQ(2, 17) && !__CUDA_ARCH_HAS_FEATURE__(SM100_ALL)",
+    "#if __GNUC_PREREQ(5, 0) && __GLIBC_PREREQ(2, 17) && !__CUDA_ARCH_HAS_FEATURE__(SM10_ALL)",
     "#include <torch/extension.h>\n#if CUDA_VERSION >= 11000 && !defined(SIGMA) && !PAGE_SIZE",
     "#if __has_include(<vector>) && !__has_include(<no/such.h>) && !defined(__has_feature)",
 ]

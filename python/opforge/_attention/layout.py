@@ -21,7 +21,7 @@ class Layout:
     ``blocks`` is [heads, rows, columns] of 0 and 1, as DeepSpeed's sparsity configs make it, or
     [rows, columns] for every head. ``block_size`` is 16, 32, 64 or 128 tokens. It is copied.
 
-    Make it once and keep it: its first use on a device builds a schedule and waits for the device.
+    Make it once and keep it: its first use on a device builds a schedule.
     """
 
     def __init__(self, blocks: Any, block_size: int) -> None:
