@@ -171,7 +171,8 @@ std::string preamble_for(const HeaderPlan& headers) {
   std::string text = "#define OPFORGE_INT64_IS_LONG\n";
   text += headers.has_cccl ? "#include \"prelude/cccl_integers.cuh\"\n" : "";
   for (const auto& header : headers.added) {
-    text += formatted("#include \"{}\"\n", header);
+    const std::string line = formatted("#include \"{}\"\n", header);
+    text += text.find(line) == std::string::npos ? line : "";
   }
   for (const auto& name : headers.namespaces) {
     text += formatted("namespace {} {{}}\n", name);

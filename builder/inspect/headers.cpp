@@ -134,7 +134,7 @@ void plan_prelude(const Reached& reached, HeaderPlan& plan) {
         offer.header.ends_with("/cmath.cuh") && shares_a_name(reached.undeclared, offer.words);
     if (used || of_math || shares_a_name(reached.undeclared, offer.global)) {
       plan.added.push_back(offer.header);
-      plan.has_cccl |= offer.header.ends_with("/complex.cuh");
+      plan.has_cccl |= is_large;
     }
   }
   const bool names_torch = std::ranges::any_of(reached.undeclared, prelude_has_torch);

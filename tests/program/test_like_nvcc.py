@@ -24,7 +24,7 @@ def nvcc():
 @pytest.fixture
 def full():
     if os.environ.get("OPFORGE_TEST_FULL") != "1":
-        pytest.skip("nvcc takes long over this; ./dev test --full runs it")
+        pytest.skip("it takes long, so only ./dev test --full runs it")
 
 
 def check(box, source, *flags, status=0):
@@ -256,7 +256,8 @@ def test_nvcc_agrees_with_those_assertions(full, nvcc, tmp_path, name):
     import torch
 
     headers = Path(torch.__file__).parent / "include"
-    assert ".entry" in nvcc("-ptx", "-I", headers, SOURCES / f"{name}.cu", "-o", "/dev/stdout")
+    nvcc("-ptx", "-I", headers, SOURCES / f"{name}.cu", "-o", tmp_path / "out.ptx")
+    assert ".entry" in (tmp_path / "out.ptx").read_text()
 
 
 def test_pytorchs_assertion_holds_under_ndebug_and_assert_does_not(box):
@@ -302,6 +303,9 @@ ORDINARY = {
     "names that start with __h": """struct half2 { int a; };
         __host__ __device__ double f(half2 h) { return __hiloint2double(h.a, 0); }
         __global__ void k(double* x) { *x = f({1}); }""",
+    "tuples beside CCCL's": """#include <algorithm>\n#include <tuple>\n#include <cuda/std/tuple>
+        __global__ void k(int* x) { auto [a, b] = std::tuple(*x, 1); auto [c] = cuda::std::tuple(a);
+          *x = std::max(b, c); }""",
     "complex powers": """#include <complex>
         __global__ void k(std::complex<float>* z) { *z = std::pow(*z * 2, z[1]) / conj(*z); }""",
     "overloads for decltype": """template <class T> auto probe(T*) -> typename T::tag;
@@ -376,3 +380,13 @@ def test_check_says_when_it_compiled_no_kernel(box):
     assert "sm_90: no kernel was compiled" in box.run("check", path, "--arch", "9.0").stdout
     named = box.run("check", path, "--arch", "9.0", "--kernel", "fill<int>").stdout
     assert named.endswith("sm_90: builds (1 kernel)\n")
+
+
+@pytest.mark.parametrize("version", ["12.8", "newest"])
+def test_other_releases_of_cudas_headers_serve_too(full, box, version):
+    (library,) = ROOT.glob(f"build-versions/nvrtc-{version}/nvidia/*/lib/libnvrtc.so.*")
+    box.env["OPFORGE_NVRTC"] = library
+    for name, count in (("host_types", 4), ("libraries", 3)):
+        assert box.compiles(SOURCES / f"{name}.cu") == count
+    for source in ORDINARY.values():
+        assert kernels_built(box, source) == ["k"]

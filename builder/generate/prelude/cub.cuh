@@ -3,11 +3,13 @@
 // <cub/cub.cuh> without the device-wide algorithms, which are host code.
 
 #ifndef OPFORGE_INSPECTING
+// In CUDA 12 this one needs the host's library if it follows the radix sort, which brings Thrust.
+#include <cub/block/block_load.cuh>
+// The rest may come in any order.
 #include <cub/block/block_adjacent_difference.cuh>
 #include <cub/block/block_discontinuity.cuh>
 #include <cub/block/block_exchange.cuh>
 #include <cub/block/block_histogram.cuh>
-#include <cub/block/block_load.cuh>
 #include <cub/block/block_merge_sort.cuh>
 #include <cub/block/block_radix_rank.cuh>
 #include <cub/block/block_radix_sort.cuh>

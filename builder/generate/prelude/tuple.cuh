@@ -6,7 +6,25 @@
 #include "prelude/type_traits.cuh"
 #include "prelude/utility.cuh"
 
+// CCCL declares the two traits of structured bindings too, in a form that depends on its release.
+#if __cplusplus >= 201703L && (__has_include(<cuda/std/__tuple_dir/tuple_size.h>) || \
+    __has_include(<cuda/std/detail/libcxx/include/__tuple_dir/structured_bindings.h>))
+#include <cuda/std/tuple>
+#else
 namespace std {
+template <class... T>
+struct tuple_size;
+template <size_t Index, class... T>
+struct tuple_element;
+}  // namespace std
+#endif
+
+namespace std {
+
+template <class T>
+constexpr size_t tuple_size_v = tuple_size<T>::value;
+template <size_t Index, class T>
+using tuple_element_t = typename tuple_element<Index, T>::type;
 
 template <size_t Index, class T, bool = is_empty_v<T> && !is_final_v<T>>
 struct __tuple_leaf {

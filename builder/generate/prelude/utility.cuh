@@ -122,15 +122,6 @@ struct array {
   }
 };
 
-template <class T>
-struct tuple_size;
-template <size_t Index, class T>
-struct tuple_element;
-template <class T>
-constexpr size_t tuple_size_v = tuple_size<T>::value;
-template <size_t Index, class T>
-using tuple_element_t = typename tuple_element<Index, T>::type;
-
 #if __cplusplus >= 201703L
 template <class T, class... Rest>
 array(T, Rest...) -> array<T, 1 + sizeof...(Rest)>;

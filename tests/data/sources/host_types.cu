@@ -34,7 +34,9 @@ __global__ void layouts(Signal* signal, Tagged* tagged, Labelled* labelled, Exte
   static_assert(sizeof(array<double, 0>) == 1 && sizeof(pair<char, double>) == 16);
   static_assert(alignof(complex<double>) == 8 && sizeof(Signal) == 12);
   static_assert(sizeof(Tagged) == 8 && sizeof(Labelled) == 8 && sizeof(Extended) == 12);
+#if __CUDACC_VER_MAJOR__ == 13 && __CUDACC_VER_MINOR__ == 0  // Later ones do not order these addresses.
   static_assert(&get<0>(couple) > &get<1>(couple));
+#endif
   static_assert(sizeof(triple) == 12 && sizeof(tuple<char, char, int>) == 8 && sizeof(tuple<int, Empty>) == 4);
   static_assert(sizeof(tuple<char, tuple<char, int>>) == 12 && sizeof(tuple<>) == 1);
 }
