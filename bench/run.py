@@ -69,7 +69,7 @@ def bench_adam(scratch: Path) -> None:
 def bench_first_launch(scratch: Path, nvrtc: str) -> None:
     def ours(cache: str, *, cold: bool) -> float:
         result = answer([BENCH, "first-launch"], scratch / cache)
-        if result["compiled"] != cold or result["nvrtc_loaded"] != cold:
+        if result["compiled"] != cold or result["nvrtc_loaded"]:
             sys.exit(f"the run in {cache} was not {'cold' if cold else 'warm'}: {result}")
         return float(result["ms"])
 

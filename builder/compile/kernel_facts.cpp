@@ -113,7 +113,12 @@ void read_variables(std::string_view ptx, Artifact& artifact) {
     }
 
     const std::string symbol = split(split(whole, " ").back(), "[").front();
-    const std::string name = variable_name(symbol);
+    // A kernel's own statics are shared with no other, and must not keep it loaded.
+    const bool is_kernels =
+        artifact.symbol.starts_with("_Z")
+            ? symbol.starts_with("_ZZ" + artifact.symbol.substr(2))
+            : symbol.starts_with(formatted("_ZZ{}{}E", artifact.symbol.size(), artifact.symbol));
+    const std::string name = is_kernels ? "" : variable_name(symbol);
     if (!name.empty() && !name.starts_with('$') && whole.find("ref ") == std::string_view::npos) {
       artifact.variables.push_back(
           {{.name = name, .size = size_of_parameter(whole)}, symbol, is_global});

@@ -57,6 +57,9 @@ bool Program::needs_host(std::size_t begin, std::size_t end) const {
 /// NVRTC drops a static variable that one kernel only reads, or only writes, unless it is `used`.
 void Program::keep_statics(std::size_t function) {
   const Declaration& whole = declarations_.list[function];
+  if (whole.is_kernel) {
+    return;  // No other kernel can reach its statics.
+  }
   for (std::size_t at = whole.body; at < whole.end; ++at) {
     if (stream_.text(at) != "static") {
       continue;
@@ -80,7 +83,8 @@ void Program::keep_statics(std::size_t function) {
 void Program::move_attributes(const Declaration& type) {
   std::string attributes;
   for (std::size_t at = declarations_.partner[type.body] + 1;
-       stream_.text(at) == "__attribute__" && stream_.text(at + 1) == "(";) {
+       is_among(stream_.text(at), " __attribute__ __align__ __builtin_align__ ") &&
+       stream_.text(at + 1) == "(";) {
     for (const std::size_t end = declarations_.partner[at + 1]; at <= end; ++at) {
       attributes.append(" ").append(stream_.text(at));
       respell(at, " ");
@@ -91,6 +95,21 @@ void Program::move_attributes(const Declaration& type) {
       respell(at, std::string(stream_.text(at)) + std::exchange(attributes, ""));
     }
   }
+}
+
+/// NVRTC ignores `[[gnu::packed]]` and `[[gnu::aligned(8)]]`, and heeds GCC's older form.
+void Program::respell_gnu_attribute(std::size_t open) {
+  const std::size_t close = declarations_.partner[open];
+  for (std::size_t at = open + 2; at < close; ++at) {
+    if (stream_.text(at) == "gnu" && stream_.text(at + 1) == "::") {
+      respell(at, " ");
+      respell(at + 1, " ");
+    }
+  }
+  respell(open, "__attribute__(");
+  respell(open + 1, " (");
+  respell(close - 1, ") ");
+  respell(close, ") ");
 }
 
 void Program::respell(std::size_t token, const std::string& text) {

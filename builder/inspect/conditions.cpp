@@ -13,6 +13,18 @@ std::string advice_on(const std::string& macro) {
   return formatted("say what the macro is, with -D {0}=VALUE or -U {0}", macro);
 }
 
+bool has_other_branch(const SourceFile& file, std::size_t condition) {
+  int depth = 0;
+  for (std::size_t at = condition + 1; at < file.directives.size() && depth >= 0; ++at) {
+    const std::string& name = file.directives[at].name;
+    if (depth == 0 && name.starts_with("el")) {
+      return true;
+    }
+    depth += static_cast<int>(name.starts_with("if")) - static_cast<int>(name == "endif");
+  }
+  return false;
+}
+
 }  // namespace
 
 void Conditions::note_include(const std::string& header, const Place& place) {
@@ -87,6 +99,7 @@ bool Conditions::is_guard(const std::string& macro, const Place& place) const {
                           macro.find("_CUH") != std::string::npos ||
                           macro.find("_INCLUDED") != std::string::npos;
   return next.name == "define" && next.subject == macro &&
+         !has_other_branch(file, place.directive) &&
          (text.ends_with(macro) || (place.directive == 0 && names_file && text.ends_with('1')));
 }
 

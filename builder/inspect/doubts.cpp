@@ -43,6 +43,38 @@ Inspection supposing(Inspection inspection, const Doubts& doubts, const TokenStr
   return inspection;
 }
 
+/// Each by itself; each mix of the macros that one condition asks about; and all together.
+std::vector<Doubts> choices_among(const Doubts& fresh, const TokenStream& stream) {
+  std::vector<Doubts> choices;
+  std::set<std::string> macros;
+  for (const Doubt& doubt : fresh) {
+    choices.push_back({doubt});
+    macros.insert(doubt.of_value ? "" : doubt.macro);
+  }
+  std::map<std::pair<std::uint32_t, std::size_t>, std::map<std::string, Doubt>> by_condition;
+  for (const Doubt& doubt : stream.doubts) {
+    if (!doubt.of_value && macros.contains(doubt.macro)) {
+      by_condition[{doubt.file, doubt.directive}].emplace(doubt.macro, doubt);
+    }
+  }
+  for (const auto& [condition, asked] : by_condition) {
+    std::vector<Doubts> mixes = {{}};
+    for (const auto& [macro, doubt] : asked) {
+      for (std::size_t index = std::min(mixes.size(), most_readings); index-- > 0;) {
+        Doubts longer = mixes[index];
+        longer.push_back(doubt);
+        mixes.push_back(std::move(longer));
+      }
+    }
+    std::ranges::copy_if(mixes, std::back_inserter(choices),
+                         [](const Doubts& mix) { return mix.size() > 1; });
+  }
+  if (fresh.size() > 1) {
+    choices.push_back(fresh);
+  }
+  return choices;
+}
+
 class Explorer {
  public:
   explicit Explorer(const std::function<bool(const Program&)>& differs) : differs_(differs) {}
@@ -54,13 +86,12 @@ class Explorer {
         fresh.push_back(doubt);
       }
     }
-    for (const Doubt& doubt : fresh) {
-      if (auto error = try_out({doubt}, inspection, stream)) {
+    for (const Doubts& doubts : choices_among(fresh, stream)) {
+      if (auto error = try_out(doubts, inspection, stream)) {
         return error;
       }
     }
-    // Some text is read only if several macros are defined.
-    return fresh.size() > 1 ? try_out(fresh, inspection, stream) : std::nullopt;
+    return std::nullopt;
   }
 
  private:
@@ -97,8 +128,10 @@ std::vector<std::string_view> code_of(const Program& program, const Reached& rea
   std::vector<std::string_view> code;
   std::vector<std::string_view> packing;  // It counts once a class follows.
   for (std::size_t at = 0; at < stream.tokens.size(); ++at) {
-    if (const auto pragma = stream.pragmas.find(at);
-        pragma != stream.pragmas.end() && pragma->second.find("pack") != std::string::npos) {
+    const auto pragma = stream.pragmas.find(at);
+    const bool has_pragma = pragma != stream.pragmas.end();
+    const bool packs = has_pragma && pragma->second.find("pack") != std::string::npos;
+    if (packs) {
       packing.emplace_back(pragma->second);
     }
     const std::size_t owner = program.declarations().of_token[at];
@@ -108,6 +141,9 @@ std::vector<std::string_view> code_of(const Program& program, const Reached& rea
     }
     if (is_among(stream.text(at), " struct class union ")) {
       std::ranges::move(std::exchange(packing, {}), std::back_inserter(code));
+    }
+    if (has_pragma && !packs) {
+      code.emplace_back(pragma->second);
     }
     code.push_back(stream.text(at));
   }

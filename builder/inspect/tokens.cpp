@@ -252,7 +252,9 @@ class Reader {
                               .file = *file,
                               .span = {begin, end},
                               .line = sources.getLineNumber(id, begin),
-                              .is_respelled = range.getBegin() == last_host_value_});
+                              .is_respelled = id == last_host_value_.first &&
+                                              begin <= last_host_value_.second &&
+                                              last_host_value_.second < end});
     const std::vector<Token>& tokens = stream_.tokens;
     if (tokens.size() > most_tokens_of_a_macro && token.getLocation().isMacroID() &&
         tokens[tokens.size() - 1 - most_tokens_of_a_macro].span == tokens.back().span) {
@@ -303,7 +305,7 @@ class Reader {
     if (const auto place = place_of(name.getLocation())) {
       conditions_.note_host_macro(*place);
     } else if (macro.getReplacementToken(0).getIdentifierInfo() != name.getIdentifierInfo()) {
-      last_host_value_ = clang_->getSourceManager().getExpansionLoc(name.getLocation());
+      last_host_value_ = clang_->getSourceManager().getDecomposedExpansionLoc(name.getLocation());
     }
   }
 
@@ -371,7 +373,7 @@ class Reader {
   TokenStream stream_;
   Conditions conditions_{inspection_, stream_};
   /// The last place in the code where the value of one of the host's macros went.
-  clang::SourceLocation last_host_value_;
+  std::pair<clang::FileID, unsigned> last_host_value_;
   std::map<clang::FileID, std::optional<std::uint32_t>> by_id_;
   std::map<std::string, std::uint32_t> by_name_;
   std::string refusal_;

@@ -102,7 +102,7 @@ void run_cpu_adam(SweepRule rule, std::span<const AdamTensor> tensors, const Ada
 void run_cpu_adagrad(std::span<const AdagradTensor> tensors, const AdagradOptions& options,
                      const InstructionSet& instructions) {
   constexpr Checks checks("cpu_adagrad", Checks::Start::anywhere);
-  checks.non_negative("learning_rate", options.learning_rate);
+  checks.learning_rate(options.learning_rate);
   checks.non_negative("epsilon", options.epsilon);
   checks.non_negative("weight_decay", options.weight_decay);
   const SweepConstants constants{.gradient_decay = static_cast<float>(options.weight_decay),

@@ -27,7 +27,7 @@ std::array<std::pair<const char*, const float*>, 3> scalars_of(const AdamOptions
 
 void validate_adam(const Checks& checks, std::span<const AdamTensor> tensors,
                    const AdamOptions& options) {
-  checks.non_negative("learning_rate", options.learning_rate);
+  checks.learning_rate(options.learning_rate);
   checks.non_negative("epsilon", options.epsilon);
   checks.non_negative("weight_decay", options.weight_decay);
   checks.beta("beta1", options.beta1);

@@ -33,7 +33,7 @@ std::array<TensorArray, 5> arrays_of(const LambTensor& tensor) {
 }
 
 void validate(std::span<const LambTensor> tensors, const LambOptions& options) {
-  checks.non_negative("learning_rate", options.learning_rate);
+  checks.learning_rate(options.learning_rate);
   checks.non_negative("epsilon", options.epsilon);
   checks.non_negative("weight_decay", options.weight_decay);
   checks.beta("beta1", options.beta1);

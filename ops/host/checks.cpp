@@ -19,6 +19,11 @@ std::uintptr_t address_of(const void* pointer) {
 
 // Each test of a number is one that a NaN fails.
 
+void Checks::learning_rate(double value) const {
+  constexpr double rounding = 1e-12;
+  non_negative("learning_rate", value < 0 && value > -rounding ? 0 : value);
+}
+
 void Checks::non_negative(const char* name, double value) const {
   const bool valid = value >= 0 && value <= std::numeric_limits<float>::max();
   if (!valid) {

@@ -34,6 +34,8 @@ class Checks {
   }
 
   void non_negative(const char* name, double value) const;
+  /// A schedule that ends at 0 may pass it by a rounding error, which is allowed.
+  void learning_rate(double value) const;
   void positive(const char* name, double value) const;
   void beta(const char* name, double value) const;
   /// Null passes.

@@ -81,10 +81,11 @@ def test_a_fallback_for_a_macro_is_taken_just_where_nvcc_takes_it(box):
         #ifndef MIN\n#define MIN(a, b) 0\n#endif
         #ifndef M_PIf\n#define M_PIf 3\n#endif
         #define M_E 2
+        #define SAME(x) (x)
         #include <cmath>
         __global__ void k(float* x) {
           static_assert(M_PI > 3 && FLT_MAX == 7 && M_E == 2 && __BYTE_ORDER == 1234);
-          static_assert(MIN(3, 2) == 2 && M_PIf == float(M_PI));
+          static_assert(MIN(3, 2) == 2 && SAME(M_PIf) == float(M_PI) && SAME(MIN(1, 2)) == 1);
           *x = sqrtf(*x) + UINT8_MAX + uint8_t(1);
         }"""
     assert kernels_built(box, source) == ["k"]
@@ -106,6 +107,11 @@ IN_DOUBT = {
     "call": ("#if AT_LEAST(2)\n#define T double\n#else\n#define T float\n#endif", "AT_LEAST"),
     "both": ("#if defined(A) && defined(B)\n#define float double\n#endif\n#define T float", "A"),
     "one": ("#if defined(A) && !defined(B)\n#define float double\n#endif\n#define T float", "A"),
+    "mix": (
+        "#if defined A && defined B && !defined C\n#define float int\n#endif\n#define T float",
+        "A",
+    ),
+    "switch": ("#ifndef ON\n#define ON\n#define T float\n#else\n#define T double\n#endif", "ON"),
     "member": ("struct T {\n#ifdef PADDED\nint pad;\n#endif\nint x; };", "PADDED"),
     "overload": ("#ifdef FAST\n__device__ void use(float*);\n#endif\n#define T float", "FAST"),
     "packing": ("#ifdef TIGHT\n#pragma pack(1)\n#endif\nstruct T { char a; int b; };", "TIGHT"),
@@ -277,6 +283,11 @@ def test_a_dependent_launch_waits_and_signals(box):
     assert re.search(r"(?s)griddepcontrol.wait.*add.f32.*launch_dependents", ptx_of(box, source))
 
 
+def test_a_kernels_own_static_is_not_shared(box):
+    source = "__global__ void k(int* x) { static int own; *x = own++; }"
+    assert '"variables"' not in ptx_of(box, source)
+
+
 def test_each_kernel_names_the_variables_that_it_shares_alike(box):
     box.run("build", SOURCES / "statics.cu", "--arch", "9.0")
     shared = {"total<int>", "total<float>", "stats::bins<2>", "remembered(bool, int)::memory"}
@@ -306,6 +317,10 @@ ORDINARY = {
     "tuples beside CCCL's": """#include <algorithm>\n#include <tuple>\n#include <cuda/std/tuple>
         __global__ void k(int* x) { auto [a, b] = std::tuple(*x, 1); auto [c] = cuda::std::tuple(a);
           *x = std::max(b, c); }""",
+    "own defaults": """#include <err.h>\n#include <curand_kernel.h>
+        #ifndef CURAND_SEED\n#define CURAND_SEED 1\n#endif
+        #ifndef ADJ_SIZE\n#define ADJ_SIZE 4\n#endif
+        __global__ void k(int* x) { *x = CURAND_SEED + ADJ_SIZE; }""",
     "complex powers": """#include <complex>
         __global__ void k(std::complex<float>* z) { *z = std::pow(*z * 2, z[1]) / conj(*z); }""",
     "overloads for decltype": """template <class T> auto probe(T*) -> typename T::tag;

@@ -88,6 +88,11 @@ __device__ constexpr decltype(auto) __element(const tuple<T...>& whole) {
       .__get();
 }
 
+template <class T>
+__device__ constexpr void __swap_one(T& a, T& b) {
+  swap(a, b);
+}
+
 /// Whether each element of the first tuple can be made from that of the second.
 template <class To, class From, class = void>
 struct __makes : false_type {};
@@ -111,6 +116,13 @@ class tuple : public __tuple_from<0, T...> {
         0, (static_cast<void>(__element<Index>(*this) = __element<Index>(other)), 0)...};
     static_cast<void>(each);
     return *this;
+  }
+
+  template <size_t... Index>
+  __device__ constexpr void __swap(index_sequence<Index...> /*indexes*/, tuple& other) {
+    const int each[] = {0,
+                        (std::__swap_one(__element<Index>(*this), __element<Index>(other)), 0)...};
+    static_cast<void>(each);
   }
 
  public:
@@ -137,7 +149,14 @@ class tuple : public __tuple_from<0, T...> {
   __device__ constexpr tuple& operator=(const pair<U, V>& other) {
     return *this = tuple<const U&, const V&>(other);
   }
+  __device__ constexpr void swap(tuple& other) { __swap(__indexes(), other); }
 };
+
+/// The general `swap` would lose a value of a tuple of references.
+template <class... T>
+__device__ constexpr void swap(tuple<T...>& a, tuple<T...>& b) {
+  a.swap(b);
+}
 
 #if __cplusplus >= 201703L
 template <class... T>

@@ -138,6 +138,14 @@ __device__ constexpr const auto& get(const pair<T, U>& whole) {
     return whole.second;
   }
 }
+template <size_t Index, class T, size_t Count>
+__device__ constexpr T& get(array<T, Count>& whole) {
+  return whole[Index];
+}
+template <size_t Index, class T, class U>
+__device__ constexpr auto& get(pair<T, U>& whole) {
+  return const_cast<conditional_t<Index == 0, T, U>&>(std::get<Index>(std::as_const(whole)));
+}
 #endif
 
 #define OPFORGE_FUNCTOR(name, sign, Result)                                                   \

@@ -10,6 +10,8 @@ from torch import Tensor
 _Group = dict[str, Any]
 
 _LARGEST = torch.finfo(torch.float32).max
+# A schedule that ends at 0 may pass it by a rounding error.
+_LEAST_RATE = -1e-13
 
 # Options of PyTorch's and DeepSpeed's optimizers that change the result. A group may have any other
 # key, such as a name or what a scheduler notes.
@@ -51,7 +53,7 @@ def check_hyperparameters(group: _Group, *, may_wait: bool = True) -> None:
         if type(value) not in (float, int):
             is_unread = isinstance(value, Tensor) and not (may_wait or value.is_cpu)
             value = 0.0 if is_unread else number(key, value)
-        if not 0 <= value <= _LARGEST:
+        if not (_LEAST_RATE if key == "lr" else 0) <= value <= _LARGEST:
             raise ValueError(f"{key} is {group[key]}, and must be finite and at least 0")
     if "betas" in group:
         betas = group["betas"]

@@ -24,6 +24,17 @@ struct Labelled : Named { char more; };
 struct Extended : Plain { char more; };
 struct Pinned { Pinned& operator=(const Pinned&) = delete; __device__ int size() const; int width; };
 struct Sealed final {};
+typedef struct { float x, y, z; } __align__(16) Padded;
+struct [[gnu::packed]] Tight { char tag; int count; };
+
+constexpr __host__ __device__ int swapped() {
+  int a = 1, b = 3;
+  auto first = tie(a), second = tie(b);
+  swap(first, second);
+  pair<int, int> both{a, b};
+  get<0>(both) *= 10;
+  return both.first + both.second;
+}
 
 constexpr tuple<char, int, short> triple{'a', 2, 3};
 constexpr tuple<int, int> couple{1, 2};
@@ -32,6 +43,7 @@ __global__ void layouts(Signal* signal, Tagged* tagged, Labelled* labelled, Exte
   static_assert(is_same_v<int_fast16_t, long> && is_same_v<uint_fast32_t, unsigned long>);
   static_assert(sizeof(int_fast8_t) == 1 && sizeof(int_least16_t) == 2 && INT_FAST32_MAX == LONG_MAX);
   static_assert(sizeof(array<double, 0>) == 1 && sizeof(pair<char, double>) == 16);
+  static_assert(sizeof(Padded) == 16 && sizeof(Tight) == 5);
   static_assert(alignof(complex<double>) == 8 && sizeof(Signal) == 12);
   static_assert(sizeof(Tagged) == 8 && sizeof(Labelled) == 8 && sizeof(Extended) == 12);
 #if __CUDACC_VER_MAJOR__ == 13 && __CUDACC_VER_MINOR__ == 0  // Later ones do not order these addresses.
@@ -45,7 +57,7 @@ __global__ void tuples(int* out, tuple<int, float> given) {
   static_assert(get<short>(triple) == 3 && tuple_size_v<decltype(triple)> == 3);
   static_assert(is_same_v<tuple_element_t<1, decltype(triple)>, const int>);
   static_assert(couple == make_tuple(1, 2L) && couple < tuple(1, 3) && couple >= tuple(0, 9));
-  static_assert(get<3>(tuple_cat(couple, triple)) == 2);
+  static_assert(get<3>(tuple_cat(couple, triple)) == 2 && swapped() == 31);
   static_assert(apply([](int a, int b) { return 10 * a + b; }, couple) == 12);
   auto [count, scale] = given;
   tie(out[0], out[1]) = make_pair(count, 2);
