@@ -35,7 +35,9 @@ struct __no_limits {
   __device__ static constexpr T signaling_NaN() noexcept { return T(); }
 };
 
-template <class T> struct numeric_limits : __no_limits<T> {};
+/// Through this, only the types that a kernel asks about cost any time.
+template <class T> struct __limits_of { using type = __no_limits<T>; };
+template <class T> struct numeric_limits : __limits_of<T>::type {};
 template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
 template <class T> struct numeric_limits<volatile T> : numeric_limits<T> {};
 template <class T> struct numeric_limits<const volatile T> : numeric_limits<T> {};
@@ -50,7 +52,7 @@ struct __integer_limits : __no_limits<T> {
   __device__ static constexpr T lowest() noexcept { return min(); }
 };
 
-#define OPFORGE_INTEGER(T) template <> struct numeric_limits<T> : __integer_limits<T> {};
+#define OPFORGE_INTEGER(T) template <> struct __limits_of<T> { using type = __integer_limits<T>; };
 OPFORGE_INTEGER(char) OPFORGE_INTEGER(signed char) OPFORGE_INTEGER(unsigned char)
 OPFORGE_INTEGER(short) OPFORGE_INTEGER(unsigned short) OPFORGE_INTEGER(int) OPFORGE_INTEGER(unsigned)
 OPFORGE_INTEGER(long) OPFORGE_INTEGER(unsigned long) OPFORGE_INTEGER(long long)
@@ -62,7 +64,7 @@ OPFORGE_INTEGER(char8_t)
 OPFORGE_INTEGER(__int128) OPFORGE_INTEGER(unsigned __int128)
 #endif
 #undef OPFORGE_INTEGER
-template <> struct numeric_limits<bool> : __integer_limits<bool, 1> {};
+template <> struct __limits_of<bool> { using type = __integer_limits<bool, 1>; };
 
 /// What follows from a binary format's digits and greatest exponent.
 template <class T, int Digits, int MaxExponent>
@@ -79,8 +81,8 @@ struct __real_limits : __no_limits<T> {
   __device__ static T signaling_NaN() = delete;
 };
 
-#define OPFORGE_REAL(T, PREFIX) template <> \
-  struct numeric_limits<T> : __real_limits<T, PREFIX##_MANT_DIG, PREFIX##_MAX_EXP> { \
+#define OPFORGE_REAL(Real, PREFIX) template <class T> \
+  struct __##Real##_limits : __real_limits<T, PREFIX##_MANT_DIG, PREFIX##_MAX_EXP> { \
     __device__ static constexpr T min() noexcept { return PREFIX##_MIN; } \
     __device__ static constexpr T max() noexcept { return PREFIX##_MAX; } \
     __device__ static constexpr T lowest() noexcept { return -PREFIX##_MAX; } \
@@ -89,16 +91,18 @@ struct __real_limits : __no_limits<T> {
     __device__ static constexpr T denorm_min() noexcept { return PREFIX##_TRUE_MIN; } \
     __device__ static constexpr T infinity() noexcept { return __INFINITY__; } \
     __device__ static constexpr T quiet_NaN() noexcept { return __NAN__; } \
-  };
+  }; \
+  template <> struct __limits_of<Real> { using type = __##Real##_limits<Real>; };
 OPFORGE_REAL(float, FLT)
 OPFORGE_REAL(double, DBL)
 #undef OPFORGE_REAL
 /// A GPU cannot hold the host's values, so to ask for one is an error.
-template <> struct numeric_limits<long double> : __real_limits<long double, 64, 16384> {
+template <class T> struct __extended_limits : __real_limits<T, 64, 16384> {
   static void min() = delete; static void max() = delete; static void lowest() = delete;
   static void epsilon() = delete; static void round_error() = delete; static void denorm_min() = delete;
   static void infinity() = delete; static void quiet_NaN() = delete;
 };
+template <> struct __limits_of<long double> { using type = __extended_limits<long double>; };
 // clang-format on
 
 }  // namespace std

@@ -160,9 +160,13 @@ __device__ T atomicAdd(T* target, std::type_identity_t<T> value) {
 
 namespace std {
 template <>
-struct numeric_limits<c10::Half> : c10::__reduced_limits<c10::Half, 11, 16, 0x7d00> {};
+struct __limits_of<c10::Half> {
+  using type = c10::__reduced_limits<c10::Half, 11, 16, 0x7d00>;
+};
 template <>
-struct numeric_limits<c10::BFloat16> : c10::__reduced_limits<c10::BFloat16, 8, 128, 0x7f80> {};
+struct __limits_of<c10::BFloat16> {
+  using type = c10::__reduced_limits<c10::BFloat16, 8, 128, 0x7f80>;
+};
 }  // namespace std
 
 namespace at {
