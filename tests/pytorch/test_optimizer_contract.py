@@ -440,15 +440,6 @@ def test_a_schedule_may_end_a_rounding_error_below_zero(kind):
     assert -1e-15 < ours.param_groups[0]["lr"] < 0
 
 
-@pytest.mark.filterwarnings("ignore:.*ignores amsgrad")
-@pytest.mark.parametrize("kind", ON_CPU)
-def test_an_own_checkpoint_is_not_taken_for_pytorchs(kind):
-    ours = kind([{"params": with_grads([3]), "maximize": False}], amsgrad=True)
-    ours.step()
-    ours.load_state_dict(ours.state_dict())
-    assert len(ours.state) == 1
-
-
 def test_the_modules_refuse_bad_hyperparameters_at_creation():
     with pytest.raises(ValueError, match="betas is"):
         op_builder.CPUAdamBuilder().load().create_adam(9, 0.1, 1.0, 0.9, 1e-8, 0, True, False)

@@ -149,12 +149,12 @@ class tuple : public __tuple_from<0, T...> {
   __device__ constexpr tuple& operator=(const pair<U, V>& other) {
     return *this = tuple<const U&, const V&>(other);
   }
-  __device__ constexpr void swap(tuple& other) { __swap(__indexes(), other); }
+  __device__ constexpr void swap(tuple& other) noexcept { __swap(__indexes(), other); }
 };
 
 /// The general `swap` would lose a value of a tuple of references.
 template <class... T>
-__device__ constexpr void swap(tuple<T...>& a, tuple<T...>& b) {
+__device__ constexpr void swap(tuple<T...>& a, tuple<T...>& b) noexcept {
   a.swap(b);
 }
 

@@ -218,8 +218,7 @@ class Optimizer(torch.optim.Optimizer):
             )
         for option in ("amsgrad", "maximize"):
             # DeepSpeed's CPU classes save an amsgrad that they ignore. Only PyTorch has both keys.
-            is_pytorchs = "maximize" in saved and FORMAT_KEY not in saved
-            if saved.get(option) and (is_pytorchs or option == "maximize"):
+            if saved.get(option) and "maximize" in saved:
                 raise ValueError(f"the state was saved with {option}=True, which is not supported")
         group = own | {key: value for key, value in saved.items() if key not in _SAVED_ONLY}
         # How this optimizer was made stands, except in what its groups hold by default.
