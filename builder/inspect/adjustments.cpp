@@ -98,18 +98,24 @@ void Program::move_attributes(const Declaration& type) {
 }
 
 /// NVRTC ignores `[[gnu::packed]]` and `[[gnu::aligned(8)]]`, and heeds GCC's older form.
-void Program::respell_gnu_attribute(std::size_t open) {
-  const std::size_t close = declarations_.partner[open];
-  for (std::size_t at = open + 2; at < close; ++at) {
-    if (stream_.text(at) == "gnu" && stream_.text(at + 1) == "::") {
-      respell(at, " ");
-      respell(at + 1, " ");
+void Program::respell_gnu_attributes() {
+  for (std::size_t open = 0; open < stream_.tokens.size(); ++open) {
+    if (stream_.text(open + 2) != "gnu" || stream_.text(open) != "[" ||
+        !is_among(stream_.text(open + 4), " packed aligned ")) {
+      continue;
     }
+    const std::size_t close = declarations_.partner[open];
+    for (std::size_t at = open + 2; at < close; ++at) {
+      if (stream_.text(at) == "gnu" && stream_.text(at + 1) == "::") {
+        respell(at, " ");
+        respell(at + 1, " ");
+      }
+    }
+    respell(open, "__attribute__(");
+    respell(open + 1, " (");
+    respell(close - 1, ") ");
+    respell(close, ") ");
   }
-  respell(open, "__attribute__(");
-  respell(open + 1, " (");
-  respell(close - 1, ") ");
-  respell(close, ") ");
 }
 
 void Program::respell(std::size_t token, const std::string& text) {

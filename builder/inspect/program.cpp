@@ -45,12 +45,7 @@ Program::Program(const Inspection& inspection)
       keep_statics(index);
     }
   }
-  for (std::size_t at = 0; at < stream_.tokens.size(); ++at) {
-    if (stream_.text(at + 2) == "gnu" && stream_.text(at) == "[" &&
-        is_among(stream_.text(at + 4), " packed aligned ")) {
-      respell_gnu_attribute(at);
-    }
-  }
+  respell_gnu_attributes();
 }
 
 void Program::index_uses() {

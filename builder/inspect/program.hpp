@@ -74,7 +74,7 @@ class Program {
   [[nodiscard]] bool needs_host(std::size_t begin, std::size_t end) const;
   void keep_statics(std::size_t function);
   void move_attributes(const Declaration& type);
-  void respell_gnu_attribute(std::size_t open);
+  void respell_gnu_attributes();
   void respell(std::size_t token, const std::string& text);
   /// Whether every class of this name is one of the `host_classes_`.
   [[nodiscard]] bool is_host_class(std::string_view name) const;
