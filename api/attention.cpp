@@ -1,7 +1,7 @@
 #include "opforge/attention.hpp"
 
+#include "ops/attention/launcher.hpp"
 #include "ops/sparse_attn/block_launcher.hpp"
-#include "ops/sparse_attn/launcher.hpp"
 
 namespace opforge {
 

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "bench/bench.hpp"
-#include "builder/compile/cache_admin.hpp"
-#include "builder/compile/resolver.hpp"
+#include "builder/service/cache_admin.hpp"
+#include "builder/service/resolver.hpp"
 #include "ops/catalog.hpp"
 #include "ops/fused_adam/arguments.hpp"
 #include "support/fields.hpp"

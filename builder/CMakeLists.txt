@@ -9,8 +9,8 @@ set_target_properties(opforge_helper PROPERTIES
   OUTPUT_NAME opforge-helper
   RUNTIME_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/opforge")
 
-opforge_embed(opforge_builder prelude_files builder/generate/prelude.hpp
-  "${CMAKE_CURRENT_SOURCE_DIR}/generate" generate/prelude/*.cuh)
+opforge_embed(opforge_builder prelude_files builder/sources/prelude.hpp
+  "${CMAKE_CURRENT_SOURCE_DIR}/sources" sources/prelude/*.cuh)
 
 if(OPFORGE_INSPECTOR)
   add_subdirectory(inspect)

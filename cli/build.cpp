@@ -1,4 +1,4 @@
-#include "builder/compile/prebuild.hpp"
+#include "builder/prebuild/prebuild.hpp"
 #include "cli/flags.hpp"
 #include "cli/process.hpp"
 #include "cli/terminal.hpp"

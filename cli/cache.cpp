@@ -1,7 +1,7 @@
 #include <array>
 
-#include "builder/compile/cache_admin.hpp"
 #include "builder/report/cluster_status.hpp"
+#include "builder/service/cache_admin.hpp"
 #include "cli/cache_why.hpp"
 #include "cli/flags.hpp"
 #include "cli/terminal.hpp"

@@ -1,4 +1,4 @@
-#include "builder/compile/target_selection.hpp"
+#include "builder/prebuild/target_selection.hpp"
 #include "builder/report/generated_sources.hpp"
 #include "cli/flags.hpp"
 #include "cli/terminal.hpp"

@@ -1,4 +1,4 @@
-#include "builder/compile/worker.hpp"
+#include "builder/service/worker.hpp"
 
 #include <csignal>
 #include <cstdlib>

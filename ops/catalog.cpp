@@ -3,11 +3,11 @@
 #include <array>
 
 #include "ops/async_io/queue.hpp"
+#include "ops/attention/launcher.hpp"
 #include "ops/cpu_optimizers/launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
 #include "ops/fused_lamb/launcher.hpp"
 #include "ops/quantizer/launcher.hpp"
-#include "ops/sparse_attn/launcher.hpp"
 #include "ops/transformer/launcher.hpp"
 #include "ops/utils/concatenate.hpp"
 

@@ -5,7 +5,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 # From Python 3.12 on, one module serves every later version too.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_native NB_STATIC STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_native PRIVATE opforge opforge_flags ${CMAKE_DL_LIBS})
 

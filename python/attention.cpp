@@ -4,7 +4,7 @@
 
 #include "opforge/detail/block_ops.hpp"
 #include "python/addresses.hpp"
-#include "python/batch.hpp"
+#include "python/optimizers/batch.hpp"
 
 namespace opforge::python {
 namespace {

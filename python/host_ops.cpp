@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "python/addresses.hpp"
-#include "python/batch.hpp"
+#include "python/optimizers/batch.hpp"
 #include "python/storage_hold.hpp"
 
 namespace opforge::python {

@@ -3,9 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "python/batch.hpp"
 #include "python/interruption.hpp"
-#include "python/launcher.hpp"
+#include "python/kernels/launcher.hpp"
+#include "python/optimizers/batch.hpp"
 
 namespace nb = nanobind;
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <optional>
 
-#include "python/batch.hpp"
+#include "python/optimizers/batch.hpp"
 #include "python/quantizer_checks.hpp"
 
 // The quantizer's functions. On a small tensor the host's time is all that a call takes, so they

@@ -5,7 +5,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "python/addresses.hpp"
-#include "python/batch.hpp"
+#include "python/optimizers/batch.hpp"
 
 namespace opforge::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "builder/compile/artifact.hpp"
-#include "builder/generate/source_set.hpp"
+#include "builder/sources/source_set.hpp"
 
 // Reads what NVRTC and ptxas log. The form differs between releases; 12.0's and 13's are known.
 

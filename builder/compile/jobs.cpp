@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "builder/generate/prelude.hpp"
-#include "builder/generate/spelling.hpp"
+#include "builder/sources/prelude.hpp"
+#include "builder/sources/spelling.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 

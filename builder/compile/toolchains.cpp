@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "builder/generate/prelude.hpp"
+#include "builder/sources/prelude.hpp"
 #include "support/elf.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"

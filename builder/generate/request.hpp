@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "builder/generate/source_set.hpp"
 #include "builder/probe/target.hpp"
+#include "builder/sources/source_set.hpp"
 #include "support/hash.hpp"
 
 namespace opforge::internal {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "builder/generate/prelude.hpp"
 #include "builder/inspect/headers.hpp"
 #include "builder/inspect/layout.hpp"
+#include "builder/sources/prelude.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {

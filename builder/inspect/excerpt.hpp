@@ -1,8 +1,8 @@
 #pragma once
 
-#include "builder/generate/source_tree.hpp"
 #include "builder/inspect/clang_run.hpp"
 #include "builder/inspect/program.hpp"
+#include "builder/sources/source_tree.hpp"
 
 namespace opforge::internal {
 

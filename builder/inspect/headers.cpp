@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "builder/generate/prelude.hpp"
 #include "builder/inspect/host_macros.hpp"
 #include "builder/inspect/program.hpp"
+#include "builder/sources/prelude.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "builder/generate/inspection.hpp"
-#include "builder/generate/source_tree.hpp"
+#include "builder/sources/source_tree.hpp"
 
 // What nvcc and the headers that are never read would define, as host_macros.txt lists it.
 

@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "builder/generate/prelude.hpp"
 #include "builder/inspect/clang_run.hpp"
 #include "builder/inspect/conditions.hpp"
 #include "builder/inspect/headers.hpp"
 #include "builder/inspect/host_macros.hpp"
+#include "builder/sources/prelude.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {

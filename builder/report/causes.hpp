@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "builder/compile/compiler_log.hpp"
-#include "builder/compile/resolver.hpp"
+#include "builder/service/resolver.hpp"
 
 namespace opforge::internal {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "builder/compile/outlines.hpp"
 #include "builder/generate/kernel_name.hpp"
+#include "builder/service/outlines.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {

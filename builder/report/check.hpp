@@ -1,7 +1,7 @@
 #pragma once
 
-#include "builder/compile/prebuild.hpp"
 #include "builder/generate/outline.hpp"
+#include "builder/prebuild/prebuild.hpp"
 #include "builder/report/causes.hpp"
 
 namespace opforge::internal {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "builder/compile/resolver.hpp"
+#include "builder/service/resolver.hpp"
 #include "support/json.hpp"
 
 // The remote, as the report and `cache stats` show it.

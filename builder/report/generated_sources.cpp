@@ -1,8 +1,8 @@
 #include "builder/report/generated_sources.hpp"
 
 #include "builder/compile/jobs.hpp"
-#include "builder/compile/outlines.hpp"
 #include "builder/generate/kernel_name.hpp"
+#include "builder/service/outlines.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "builder/compile/resolver.hpp"
+#include "builder/service/resolver.hpp"
 
 namespace opforge::internal {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "builder/compile/target_selection.hpp"
 #include "builder/generate/options.hpp"
+#include "builder/prebuild/target_selection.hpp"
 #include "builder/probe/installation.hpp"
 #include "builder/report/cluster_status.hpp"
 #include "builder/report/op_status.hpp"

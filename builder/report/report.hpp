@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "builder/compile/cache_admin.hpp"
-#include "builder/compile/half_probe.hpp"
 #include "builder/probe/cublaslt_search.hpp"
 #include "builder/probe/host.hpp"
 #include "builder/probe/python_packages.hpp"
+#include "builder/report/half_probe.hpp"
 #include "builder/runtime/session.hpp"
+#include "builder/service/cache_admin.hpp"
 
 namespace opforge::internal {
 

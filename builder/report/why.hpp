@@ -1,7 +1,7 @@
 #pragma once
 
-#include "builder/compile/misses.hpp"
 #include "builder/runtime/session.hpp"
+#include "builder/service/misses.hpp"
 
 namespace opforge::internal {
 

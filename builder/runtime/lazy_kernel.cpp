@@ -4,9 +4,9 @@
 #include <forward_list>
 #include <variant>
 
-#include "builder/compile/record.hpp"
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/placement.hpp"
+#include "builder/service/record.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/parallel.hpp"

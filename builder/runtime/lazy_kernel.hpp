@@ -6,10 +6,10 @@
 #include <mutex>
 #include <vector>
 
-#include "builder/compile/resolver.hpp"
 #include "builder/runtime/capture.hpp"
 #include "builder/runtime/device_scope.hpp"
 #include "builder/runtime/variables.hpp"
+#include "builder/service/resolver.hpp"
 
 namespace opforge::internal {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "builder/compile/record.hpp"
 #include "builder/generate/kernel_name.hpp"
 #include "builder/runtime/placement.hpp"
+#include "builder/service/record.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <optional>
 
-#include "builder/compile/outlines.hpp"
 #include "builder/runtime/lazy_kernel.hpp"
+#include "builder/service/outlines.hpp"
 
 namespace opforge::internal {
 

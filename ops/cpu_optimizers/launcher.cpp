@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "ops/fused_adam/validation.hpp"
 #include "ops/host/dtypes.hpp"
-#include "ops/host/moment.hpp"
 #include "ops/host/thread_pool.hpp"
+#include "ops/optimizer/adam_validation.hpp"
+#include "ops/optimizer/moment.hpp"
 
 namespace opforge::internal {
 namespace {

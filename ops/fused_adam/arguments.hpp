@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/device/table_arguments.hpp"
+#include "ops/optimizer/table_arguments.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays)
 namespace opforge::adam {

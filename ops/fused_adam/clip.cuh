@@ -1,9 +1,9 @@
 #pragma once
 
-#include "ops/device/moment.cuh"
 #include "ops/device/reduce.cuh"
-#include "ops/device/tile.cuh"
 #include "ops/fused_adam/arguments.hpp"
+#include "ops/optimizer/moment.cuh"
+#include "ops/optimizer/tile.cuh"
 
 namespace opforge::adam {
 

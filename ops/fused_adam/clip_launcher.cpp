@@ -2,7 +2,7 @@
 
 #include "ops/fused_adam/arguments.hpp"
 #include "ops/host/checks.hpp"
-#include "ops/host/table_filler.hpp"
+#include "ops/optimizer/table_filler.hpp"
 
 namespace opforge::internal {
 namespace {

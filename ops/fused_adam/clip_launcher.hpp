@@ -1,7 +1,7 @@
 #pragma once
 
 #include "opforge/gradient_clipper.hpp"
-#include "ops/host/layout.hpp"
+#include "ops/optimizer/layout.hpp"
 
 namespace opforge::internal {
 

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "ops/fused_adam/arguments.hpp"
-#include "ops/fused_adam/validation.hpp"
-#include "ops/host/moment.hpp"
-#include "ops/host/table_filler.hpp"
+#include "ops/optimizer/adam_validation.hpp"
+#include "ops/optimizer/moment.hpp"
+#include "ops/optimizer/table_filler.hpp"
 
 namespace opforge::internal {
 namespace {

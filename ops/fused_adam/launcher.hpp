@@ -5,7 +5,7 @@
 #include <span>
 
 #include "opforge/adam.hpp"
-#include "ops/host/layout.hpp"
+#include "ops/optimizer/layout.hpp"
 
 namespace opforge::internal {
 

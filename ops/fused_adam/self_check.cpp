@@ -4,7 +4,7 @@
 
 #include "ops/fused_adam/clip_launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
-#include "ops/fused_adam/reference.hpp"
+#include "ops/optimizer/adam_reference.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "ops/device/moment.cuh"
 #include "ops/device/reduce.cuh"
-#include "ops/device/tile.cuh"
 #include "ops/fused_lamb/arguments.hpp"
+#include "ops/optimizer/moment.cuh"
+#include "ops/optimizer/tile.cuh"
 
 // A tensor's step size depends on the norm of its whole update, so there are two passes. The second
 // works the update out again from the state, which is cheaper than writing it down and reading it.

@@ -5,8 +5,8 @@
 
 #include "ops/fused_lamb/arguments.hpp"
 #include "ops/host/checks.hpp"
-#include "ops/host/moment.hpp"
-#include "ops/host/table_filler.hpp"
+#include "ops/optimizer/moment.hpp"
+#include "ops/optimizer/table_filler.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/fused_adam/reference.hpp"
 #include "ops/fused_lamb/launcher.hpp"
+#include "ops/optimizer/adam_reference.hpp"
 
 namespace opforge::internal {
 namespace {

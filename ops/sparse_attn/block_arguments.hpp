@@ -1,29 +1,11 @@
 #pragma once
 
-#include "ops/sparse_attn/arguments.hpp"
+#include "ops/attention/arguments.hpp"
+#include "ops/attention/table_arguments.hpp"
 
 // The unfused steps, on sparse tensors that hold a layout's kept blocks.
 
 namespace opforge::attention {
-
-struct KeptBlock {
-  /// Its place in a sparse tensor.
-  int index;
-  /// Its row, counted on through the heads; and its column.
-  int line;
-  int column;
-};
-
-/// A layout, or its transpose.
-struct BlockTable {
-  /// For each line, and for the end.
-  const int* line_starts;
-  const KeptBlock* blocks;
-  int block_count;
-  int heads;
-  int rows;
-  int block_size;
-};
 
 struct Operand {
   void* data;

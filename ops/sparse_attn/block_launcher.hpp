@@ -2,8 +2,9 @@
 
 #include "builder/runtime/module.hpp"
 #include "opforge/detail/block_ops.hpp"
+#include "ops/attention/block_layout.hpp"
 #include "ops/host/dtypes.hpp"
-#include "ops/sparse_attn/block_layout.hpp"
+#include "ops/sparse_attn/block_arguments.hpp"
 
 namespace opforge::internal {
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "ops/sparse_attn/block_layout.hpp"
-#include "ops/sparse_attn/launcher.hpp"
-#include "ops/sparse_attn/reference.hpp"
+#include "ops/attention/block_layout.hpp"
+#include "ops/attention/launcher.hpp"
+#include "ops/attention/reference.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "builder/runtime/session.hpp"
-#include "ops/sparse_attn/launcher.hpp"
+#include "ops/attention/launcher.hpp"
 #include "ops/transformer/kernels.hpp"
 
 namespace opforge::internal {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/attention/launcher.hpp"
 #include "ops/host/dtypes.hpp"
 #include "ops/host/gemm.hpp"
-#include "ops/sparse_attn/launcher.hpp"
 #include "ops/transformer/kernels.hpp"
 #include "ops/transformer/validation.hpp"
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "ops/fused_adam/reference.hpp"
 #include "ops/host/dtypes.hpp"
+#include "ops/optimizer/adam_reference.hpp"
 #include "tests/gpu/gpu_test.hpp"
 
 namespace opforge::internal {

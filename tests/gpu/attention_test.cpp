@@ -1,7 +1,7 @@
 #include <random>
 
+#include "ops/attention/reference.hpp"
 #include "ops/host/dtypes.hpp"
-#include "ops/sparse_attn/reference.hpp"
 #include "tests/gpu/gpu_test.hpp"
 
 namespace opforge::internal {

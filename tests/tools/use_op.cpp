@@ -19,7 +19,7 @@
 #include <semaphore>
 #include <thread>
 
-#include "builder/compile/resolver.hpp"
+#include "builder/service/resolver.hpp"
 #include "ops/catalog.hpp"
 #include "support/error.hpp"
 #include "tests/support/bare_driver.hpp"

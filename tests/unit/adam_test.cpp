@@ -4,8 +4,8 @@
 #include <cmath>
 #include <functional>
 
-#include "ops/fused_adam/reference.hpp"
 #include "ops/host/dtypes.hpp"
+#include "ops/optimizer/adam_reference.hpp"
 #include "tests/support/testing.hpp"
 
 namespace opforge::internal {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "builder/compile/resolver.hpp"
+#include "builder/service/resolver.hpp"
 #include "ops/catalog.hpp"
 #include "support/fields.hpp"
 #include "tests/support/testing.hpp"

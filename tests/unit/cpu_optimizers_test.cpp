@@ -3,7 +3,7 @@
 
 #include "ops/cpu_optimizers/launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
-#include "ops/fused_adam/reference.hpp"
+#include "ops/optimizer/adam_reference.hpp"
 #include "tests/support/testing.hpp"
 
 namespace opforge::internal {

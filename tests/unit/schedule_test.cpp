@@ -1,4 +1,4 @@
-#include "ops/sparse_attn/schedule.hpp"
+#include "ops/attention/schedule.hpp"
 
 #include <random>
 #include <span>

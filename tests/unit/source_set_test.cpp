@@ -1,8 +1,8 @@
-#include "builder/generate/source_set.hpp"
+#include "builder/sources/source_set.hpp"
 
 #include <sys/stat.h>
 
-#include "builder/generate/include_scanner.hpp"
+#include "builder/sources/include_scanner.hpp"
 #include "tests/support/testing.hpp"
 
 namespace opforge::internal {
