@@ -1,4 +1,4 @@
-#include "opforge/detail/access.hpp"
+#include "api/access.hpp"
 
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/module.hpp"

@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "opforge/detail/access.hpp"
+#include "api/access.hpp"
 
 namespace opforge::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "opforge/detail/signature.hpp"
+#include "builder/generate/slot.hpp"
 
 namespace opforge::internal {
 

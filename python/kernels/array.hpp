@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "opforge/detail/access.hpp"
+#include "api/access.hpp"
 #include "python/tensor.hpp"
 
 namespace opforge::python {

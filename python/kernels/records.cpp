@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "opforge/detail/access.hpp"
+#include "api/access.hpp"
 
 namespace opforge::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "opforge/detail/signature.hpp"
+#include "builder/generate/slot.hpp"
 
 namespace opforge::python {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "builder/generate/slot.hpp"
 #include "opforge/builder.hpp"
-#include "opforge/detail/signature.hpp"
 
 namespace opforge::detail {
 
