@@ -48,7 +48,7 @@ double milliseconds_per_call(const std::function<void()>& call) {
 /// elements.
 Json measure_case(const FusedAdam& adam, const std::vector<std::int64_t>& sizes, DType dtype,
                   std::size_t param_shift = 0, std::size_t state_shift = 0) {
-  const std::size_t element = info_of(dtype).size;
+  const std::size_t element = element_size(dtype);
   const std::size_t bytes = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) * element;
   const auto params = random_buffer(bytes + 16, dtype, -1, 1, 1);
   const auto grads = random_buffer(bytes + 16, dtype, -1, 1, 2);
@@ -89,7 +89,7 @@ Json measure_adam() {
   set_device(0);
   const FusedAdam adam;
   Json results;
-  for (const DTypeInfo& type : all_dtypes) {
+  for (const DTypeInfo& type : compute_dtypes) {
     results[formatted("GPT-2 large, {}", type.name)] =
         measure_case(adam, gpt2_large_sizes(), type.dtype);
   }

@@ -133,8 +133,8 @@ class AttentionLauncher::Call {
   }
 
   [[nodiscard]] LazyKernel* kernel_for(Pass pass) const {
-    const std::size_t kind =
-        static_cast<std::size_t>(pass) * all_dtypes.size() + static_cast<std::size_t>(shape_.dtype);
+    const std::size_t kind = static_cast<std::size_t>(pass) * compute_dtypes.size() +
+                             static_cast<std::size_t>(shape_.dtype);
     const std::size_t extras = has_extras(pass) && !is_wide() ? 1 : 0;
     return launcher_.passes_[kind * (2 * widths.size() + 1) + 2 * width_index_ + extras].get();
   }
@@ -214,7 +214,7 @@ class AttentionLauncher::Call {
 
 AttentionLauncher::AttentionLauncher(Module& module) {
   for (const char* pass : pass_names) {
-    for (const DTypeInfo& info : all_dtypes) {
+    for (const DTypeInfo& info : compute_dtypes) {
       for (const int width : widths) {
         for (const char* kind : {"plain", "extras"}) {
           passes_.push_back(

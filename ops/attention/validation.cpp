@@ -23,7 +23,7 @@ class CallChecker {
 
   void tensor(const char* name, const HeadTensor& tensor, std::int64_t length) {
     memory(name, tensor.data, alignment, length > 0);
-    const auto size = static_cast<std::int64_t>(info_of(shape_.dtype).size);
+    const auto size = static_cast<std::int64_t>(element_size(shape_.dtype));
     const auto suits = [&](std::int64_t extent, std::int64_t stride) {
       constexpr std::int64_t longest_stride = std::int64_t{1} << 37;
       return extent <= 1 ||
@@ -54,9 +54,7 @@ void check_shape(const AttentionShape& shape) {
                   shape.heads, shape.queries, shape.head_size, shape.batch, shape.heads, shape.keys,
                   shape.head_size, rule);
   };
-  if (!is_valid(dtype)) {
-    checks.refuse("the dtype is not fp32, fp16 or bf16");
-  }
+  checks.dtype({"the dtype"}, dtype);
   if (head_size < 8 || head_size > 16384 || head_size % 8 != 0) {
     refuse("the head size must be from 8 to 16384, in steps of 8");
   }
@@ -92,8 +90,8 @@ int check_call(const AttentionShape& shape, const AttentionTensors& tensors,
   call.tensor("out", tensors.out, queries);
   call.memory("saved", tensors.saved, alignment, any);
   call.memory("key_bias", options.key_bias, sizeof(float), false);
-  call.memory("mask", options.mask.data, info_of(shape.dtype).size, false);
-  call.memory("bias", options.bias.data, info_of(shape.dtype).size, false);
+  call.memory("mask", options.mask.data, element_size(shape.dtype), false);
+  call.memory("bias", options.bias.data, element_size(shape.dtype), false);
   call.memory("device_seed, which dropout needs,", options.device_seed, sizeof(std::uint64_t),
               options.dropout > 0);
   if (gradients != nullptr) {

@@ -112,7 +112,7 @@ void run_cpu_adagrad(std::span<const AdagradTensor> tensors, const AdagradOption
   sweeps.reserve(tensors.size());
   for (const AdagradTensor& tensor : tensors) {
     checks.dtype(sweeps.size(), tensor.dtype);
-    const std::size_t size = info_of(tensor.dtype).size;
+    const std::size_t size = element_size(tensor.dtype);
     checks.arrays(sweeps.size(), tensor.count,
                   std::array<TensorArray, 3>{{{tensor.param, "].param", size},
                                               {tensor.grad, "].grad", size},

@@ -20,7 +20,7 @@ int checked_device(std::span<const Gradient> tensors, const ClipOptions& options
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     checks.dtype(index, tensors[index].dtype);
     const std::array arrays = {
-        TensorArray{tensors[index].data, "].data", info_of(tensors[index].dtype).size}};
+        TensorArray{tensors[index].data, "].data", element_size(tensors[index].dtype)}};
     checks.arrays(index, tensors[index].count, arrays);
     checks.on_gpu(placement, index, tensors[index].count, arrays);
   }
@@ -35,8 +35,9 @@ int checked_device(std::span<const Gradient> tensors, const ClipOptions& options
 
 ClipLauncher::ClipLauncher(Session& session) {
   const auto op = session.catalog().open("fused_adam");
-  for (std::size_t index = 0; index < all_dtypes.size(); ++index) {
-    sum_squares_[index] = session.kernel(op, formatted("sum_squares<{}>", all_dtypes[index].name));
+  for (std::size_t index = 0; index < compute_dtypes.size(); ++index) {
+    sum_squares_[index] =
+        session.kernel(op, formatted("sum_squares<{}>", compute_dtypes[index].name));
   }
   finish_ = session.kernel(op, "finish_norm");
 }
@@ -46,10 +47,10 @@ void ClipLauncher::measure(std::span<const Gradient> tensors, const ClipOptions&
   const DeviceScope scope(device);
   auto* workspace = reinterpret_cast<adam::NormWorkspace*>(options.workspace);
   adam::SquaresArguments arguments{.workspace = workspace, .is_first = true};
-  for (std::size_t index = 0; index < all_dtypes.size(); ++index) {
-    const DTypeInfo& type = all_dtypes[index];
+  for (std::size_t index = 0; index < compute_dtypes.size(); ++index) {
+    const DTypeInfo& type = compute_dtypes[index];
     const std::size_t thread_elements =
-        adam::SquaresArguments::depth * device::vector_bytes / type.size;
+        adam::SquaresArguments::depth * device::vector_bytes / element_size(type.dtype);
     TableFiller filler(arguments.table, thread_elements, [&](int /*entries*/) {
       sum_squares_[index]->on(device).launch({.grid = adam::NormWorkspace::blocks,
                                               .block = device::tile_threads,
@@ -59,7 +60,8 @@ void ClipLauncher::measure(std::span<const Gradient> tensors, const ClipOptions&
     });
     for (const Gradient& tensor : tensors) {
       if (tensor.dtype == type.dtype && tensor.count > 0) {
-        filler.add(adam::Gradient{tensor.data, extent_of(tensor.data, type.size, tensor.count)});
+        filler.add(adam::Gradient{tensor.data,
+                                  extent_of(tensor.data, element_size(type.dtype), tensor.count)});
       }
     }
     filler.flush();

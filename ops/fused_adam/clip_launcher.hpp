@@ -13,7 +13,7 @@ class ClipLauncher {
   void measure(std::span<const Gradient> tensors, const ClipOptions& options) const;
 
  private:
-  std::array<std::shared_ptr<LazyKernel>, all_dtypes.size()> sum_squares_;
+  std::array<std::shared_ptr<LazyKernel>, compute_dtypes.size()> sum_squares_;
   std::shared_ptr<LazyKernel> finish_;
 };
 

@@ -66,7 +66,7 @@ void advance_counters(const LoadedKernel& kernel, std::span<const AdamTensor> te
 
 void update_tensors(const LoadedKernel& kernel, Layout layout, std::span<const AdamTensor> tensors,
                     const AdamOptions& options) {
-  const std::size_t state_size = info_of(layout.other).size;
+  const std::size_t state_size = element_size(layout.other);
   adam::UpdateArguments arguments{.hyper = hyperparameters_of(options)};
   TableFiller filler(arguments.table, device::vector_bytes / state_size, [&](int /*entries*/) {
     kernel.launch({.grid = arguments.table.tile_count,

@@ -58,7 +58,7 @@ void check_clipping(const ClipLauncher& launcher, int device) {
   std::vector<SampleArray> arrays;
   std::vector<Gradient> gradients;
   double squares = 0;
-  for (const DTypeInfo& type : all_dtypes) {
+  for (const DTypeInfo& type : compute_dtypes) {
     SampleArray& array = arrays.emplace_back(type.dtype, device, 5);
     gradients.push_back({array.data(), SampleArray::size, type.dtype});
     for (std::size_t index = 0; index < SampleArray::size; ++index) {

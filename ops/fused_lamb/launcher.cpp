@@ -22,10 +22,10 @@ std::size_t index_of(Layout layout) {
 }
 
 std::array<TensorArray, 5> arrays_of(const LambTensor& tensor) {
-  const std::size_t grad_size = info_of(layout_of(tensor).other).size;
+  const std::size_t grad_size = element_size(layout_of(tensor).other);
   // The copy is written in the second pass, when the gradient has been read.
   const void* copy = tensor.param_copy == tensor.grad ? nullptr : tensor.param_copy;
-  return {{{tensor.param, "].param", info_of(tensor.dtype).size},
+  return {{{tensor.param, "].param", element_size(tensor.dtype)},
            {tensor.grad, "].grad", grad_size},
            {tensor.exp_avg, "].exp_avg", sizeof(float)},
            {tensor.exp_avg_sq, "].exp_avg_sq", sizeof(float)},
@@ -47,6 +47,7 @@ void validate(std::span<const LambTensor> tensors, const LambOptions& options) {
   }
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     checks.dtype(index, tensors[index].dtype);
+    checks.dtype({"tensors[", index, "].grad_dtype"}, layout_of(tensors[index]).other);
     if (index_of(layout_of(tensors[index])) == lamb_layouts.size()) {
       checks.refuse("tensors[{}].grad_dtype must be its dtype, or 16-bit for an fp32 parameter",
                     index);

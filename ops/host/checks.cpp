@@ -51,10 +51,14 @@ void Checks::aligned(const PointerName& name, const void* pointer, std::size_t a
   }
 }
 
-void Checks::dtype(std::size_t index, DType value) const {
-  if (!is_valid(value)) {
-    refuse("tensors[{}].dtype is not fp32, fp16 or bf16", index);
+void Checks::dtype(const PointerName& name, DType value) const {
+  if (!is_compute_dtype(value)) {
+    refuse("{} is not fp32, fp16 or bf16: it is {}", name.text(), dtype_text(value));
   }
+}
+
+void Checks::dtype(std::size_t index, DType value) const {
+  dtype({"tensors[", index, "].dtype"}, value);
 }
 
 void Checks::step(std::size_t index, std::int64_t value) const {

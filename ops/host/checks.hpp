@@ -41,6 +41,8 @@ class Checks {
   /// Null passes.
   void aligned(const PointerName& name, const void* pointer, std::size_t alignment) const;
 
+  /// It is one of `compute_dtypes`.
+  void dtype(const PointerName& name, DType value) const;
   void dtype(std::size_t index, DType value) const;
   void step(std::size_t index, std::int64_t value) const;
   /// The count is in range, and the arrays are present and apart, and start where they may.

@@ -44,7 +44,7 @@ class SampleArray {
   template <typename T = void>
   [[nodiscard]] T* data(std::size_t start = 0) {
     return reinterpret_cast<T*>((memory_ ? memory_->data() : bytes_.data()) +
-                                start * info_of(dtype_).size);
+                                info_of(dtype_).bytes_for(start));
   }
   /// What it held at first.
   [[nodiscard]] double operator[](std::size_t index) const { return initial_[index]; }

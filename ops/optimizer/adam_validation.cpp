@@ -8,8 +8,8 @@ namespace opforge::internal {
 namespace {
 
 std::array<TensorArray, 5> arrays_of(const AdamTensor& tensor) {
-  const std::size_t size = info_of(tensor.dtype).size;
-  const std::size_t state_size = info_of(state_dtype_of(tensor)).size;
+  const std::size_t size = element_size(tensor.dtype);
+  const std::size_t state_size = element_size(state_dtype_of(tensor));
   return {{{tensor.param, "].param", size},
            {tensor.grad, "].grad", size},
            {tensor.exp_avg, "].exp_avg", state_size},

@@ -4,12 +4,15 @@
 #include <bit>
 
 #include "builder/probe/driver.hpp"
+#include "ops/host/checks.hpp"
 #include "ops/host/pieces.hpp"
 #include "ops/quantizer/arguments.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
 namespace {
+
+constexpr Checks checks("quantizer");
 
 using quantizer::block_threads;
 using quantizer::vector_size;
@@ -129,7 +132,7 @@ QuantizerLauncher::QuantizerLauncher(Session& session) {
                    module->kernel(formatted("relay<{}>", job)),
                    module->kernel(formatted("encode_seams<{}>", job))};
   };
-  for (const DTypeInfo& info : all_dtypes) {
+  for (const DTypeInfo& info : compute_dtypes) {
     const auto index = static_cast<std::size_t>(info.dtype);
     pack_[index] = kernels(formatted("pack_{}", info.name));
     fake_[index] = kernels(formatted("fake_{}", info.name));
@@ -154,6 +157,8 @@ const QuantizerLauncher::Kernels& QuantizerLauncher::kernels_for(
 }
 
 void QuantizerLauncher::quantize(const detail::QuantizeJob& job, int device, Stream stream) const {
+  checks.dtype({"the dtype"}, job.dtype);
+  checks.dtype({"the error's dtype"}, job.error_dtype);
   check_device(device);
   const DeviceScope scope(device);
   const detail::Quantization& format = job.output_format;
@@ -187,6 +192,7 @@ void QuantizerLauncher::quantize(const detail::QuantizeJob& job, int device, Str
 
 void QuantizerLauncher::dequantize(const detail::DequantizeJob& job, int device,
                                    Stream stream) const {
+  checks.dtype({"the dtype"}, job.dtype);
   check_device(device);
   const DeviceScope scope(device);
   const detail::Quantization& format = job.format;

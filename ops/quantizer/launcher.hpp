@@ -24,10 +24,10 @@ class QuantizerLauncher {
   };
   [[nodiscard]] const Kernels& kernels_for(const detail::QuantizeJob& job) const;
 
-  std::array<Kernels, all_dtypes.size()> pack_;
-  std::array<Kernels, all_dtypes.size()> fake_;
+  std::array<Kernels, compute_dtypes.size()> pack_;
+  std::array<Kernels, compute_dtypes.size()> fake_;
   Kernels exchange_;
-  std::array<std::shared_ptr<LazyKernel>, all_dtypes.size()> dequantize_;
+  std::array<std::shared_ptr<LazyKernel>, compute_dtypes.size()> dequantize_;
 };
 
 void check_quantizer(Session& session, int device);

@@ -105,7 +105,7 @@ class QuantizerCheck {
 
 void check_quantizer(Session& session, int device) {
   const QuantizerLauncher launcher(session);
-  for (const DTypeInfo& info : all_dtypes) {
+  for (const DTypeInfo& info : compute_dtypes) {
     // Between them, they run every kernel.
     for (const detail::Quantization& format :
          {detail::Quantization{5, 3000, 8, false}, detail::Quantization{14, 1001, 4, true},

@@ -1,10 +1,13 @@
 #include "ops/sparse_attn/block_launcher.hpp"
 
+#include "ops/host/checks.hpp"
 #include "ops/host/pieces.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
 namespace {
+
+constexpr Checks checks("sparse_attn");
 
 attention::Operand operand_of(const detail::BlockOperand& operand) {
   const auto& [batch, head, outer, inner] = operand.strides;
@@ -24,7 +27,7 @@ void launch_warps(LazyKernel& kernel, const Arguments& arguments, int device, St
 }  // namespace
 
 BlockLauncher::BlockLauncher(Module& module) {
-  for (const DTypeInfo& info : all_dtypes) {
+  for (const DTypeInfo& info : compute_dtypes) {
     const auto kernel = [&](const char* name) {
       return module.kernel(formatted("{}<{}>", name, info.name));
     };
@@ -36,6 +39,7 @@ BlockLauncher::BlockLauncher(Module& module) {
 
 void BlockLauncher::multiply(BlockLayout& layout, DType dtype, const detail::BlockProduct& product,
                              int device, Stream stream) const {
+  checks.dtype({"the dtype"}, dtype);
   check_device(device);
   const DeviceScope scope(device);
   const attention::BlockTable table = layout.table(product.transposed, device, stream);
@@ -57,6 +61,7 @@ void BlockLauncher::multiply(BlockLayout& layout, DType dtype, const detail::Blo
 
 void BlockLauncher::softmax(BlockLayout& layout, DType dtype, const detail::BlockSoftmax& softmax,
                             int device, Stream stream) const {
+  checks.dtype({"the dtype"}, dtype);
   check_device(device);
   const DeviceScope scope(device);
   const attention::BlockTable table = layout.table(/*of_transpose=*/false, device, stream);

@@ -25,7 +25,7 @@ class BlockLauncher {
     std::shared_ptr<LazyKernel> softmax;
     std::shared_ptr<LazyKernel> softmax_backward;
   };
-  std::array<Kernels, all_dtypes.size()> by_dtype_;
+  std::array<Kernels, compute_dtypes.size()> by_dtype_;
 };
 
 }  // namespace opforge::internal

@@ -63,7 +63,7 @@ void check_sparse_attn(Session& session, int device) {
   }
   const Layout layout =
       BlockLayout::wrap(std::make_shared<BlockLayout>(kept, 1, blocks, blocks, block_size));
-  for (const DTypeInfo& info : all_dtypes) {
+  for (const DTypeInfo& info : compute_dtypes) {
     check_dtype(launcher, layout, info.dtype, device);
   }
 }

@@ -47,7 +47,7 @@ struct Call {
 
   /// One of `parts` that lie side by side in each row.
   [[nodiscard]] HeadTensor heads(const std::byte* matrix, int part, int parts) const {
-    return {matrix + part * shape.hidden * info_of(shape.dtype).size,
+    return {matrix + part * shape.hidden * element_size(shape.dtype),
             shape.length * parts * shape.hidden, shape.hidden / shape.heads, parts * shape.hidden};
   }
   [[nodiscard]] AttentionTensors attention_tensors() const {
@@ -154,7 +154,7 @@ void through_projections(Call& call, const LayerGradients& gradients) {
 LayerLauncher::LayerLauncher(Session& session)
     : attention_(*session.module(session.catalog().open("sparse_attn"))) {
   const auto module = session.module(session.catalog().open("transformer"));
-  for (const DTypeInfo& info : all_dtypes) {
+  for (const DTypeInfo& info : compute_dtypes) {
     for (int range = 0; range < ranges_of_widths; ++range) {
       kernels_.emplace_back(*module, info.dtype, 1 << range);
     }
@@ -226,7 +226,7 @@ void LayerLauncher::backward(const LayerShape& shape, const LayerTensors& tensor
     for (const auto& [name, data, count] : parameters_of(shape, gradients.weights)) {
       driver().check(
           driver().queue_fill(std::bit_cast<CUdeviceptr>(data), 0,
-                              count * info_of(shape.dtype).size / 4, options.attention.stream),
+                              count * element_size(shape.dtype) / 4, options.attention.stream),
           "clear a gradient");
     }
     return;
@@ -236,7 +236,7 @@ void LayerLauncher::backward(const LayerShape& shape, const LayerTensors& tensor
             LayerMemory::for_backward(shape, tensors, gradients.may_overwrite_saved), device);
   const LayerMemory& memory = call.memory;
   std::byte* of_context =
-      memory.wide + 3 * shape.batch * shape.length * shape.hidden * info_of(shape.dtype).size;
+      memory.wide + 3 * shape.batch * shape.length * shape.hidden * element_size(shape.dtype);
   const AttentionGradients of_attention{call.heads(of_context, 0, 1), call.heads(memory.wide, 0, 3),
                                         call.heads(memory.wide, 1, 3),
                                         call.heads(memory.wide, 2, 3), memory.attention_workspace};

@@ -24,7 +24,7 @@ class Pieces {
     return reinterpret_cast<T*>(piece);
   }
   std::byte* matrix(std::int64_t width) {
-    return take<std::byte>(shape_.batch * shape_.length * width * info_of(shape_.dtype).size);
+    return take<std::byte>(shape_.batch * shape_.length * width * element_size(shape_.dtype));
   }
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
@@ -114,7 +114,7 @@ LayerMemory LayerMemory::for_backward(const LayerShape& shape, const LayerTensor
   Pieces in_gelu_input(shape, memory.before_gelu);
   add_late(memory, shape, in_gelu_input);
   if (!may_overwrite_saved ||
-      in_gelu_input.bytes() > rows * shape.intermediate * info_of(shape.dtype).size) {
+      in_gelu_input.bytes() > rows * shape.intermediate * element_size(shape.dtype)) {
     add_late(memory, shape, workspace);
   }
   memory.workspace_bytes = workspace.bytes();

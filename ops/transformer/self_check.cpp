@@ -170,7 +170,7 @@ void check_layer(const LayerLauncher& launcher, DType dtype, bool is_pre, int de
 
 void check_transformer(Session& session, int device) {
   const LayerLauncher launcher(session);
-  for (const DTypeInfo& info : all_dtypes) {
+  for (const DTypeInfo& info : compute_dtypes) {
     if (info.dtype != DType::bf16 || describe_gpu(device).sm >= 80) {
       check_layer(launcher, info.dtype, true, device);
       check_layer(launcher, info.dtype, false, device);

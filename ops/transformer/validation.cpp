@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/host/checks.hpp"
-#include "ops/host/dtypes.hpp"
 #include "ops/transformer/arguments.hpp"
 
 namespace opforge::internal {
@@ -48,9 +47,7 @@ class CallChecker {
 }  // namespace
 
 void check_shape(const LayerShape& shape) {
-  if (!is_valid(shape.dtype)) {
-    checks.refuse("the dtype is not fp32, fp16 or bf16");
-  }
+  checks.dtype({"the dtype"}, shape.dtype);
   if (shape.hidden < 1 || shape.hidden > widest) {
     checks.refuse("the hidden size is {}, and must be from 8 to {}", shape.hidden, widest);
   }

@@ -25,7 +25,7 @@ class AdamArena {
       auto& offsets = offsets_.emplace_back();
       for (std::size_t which = 0; which < 4; ++which) {
         offsets[which] =
-            (before_.size() + 255) / 128 * 128 + shape.shifts[which] * info_of(shape.dtype).size;
+            (before_.size() + 255) / 128 * 128 + shape.shifts[which] * element_size(shape.dtype);
         const auto bytes = encode_elements(random_values(shape.count, which == 3), shape.dtype);
         before_.resize(offsets[which], poison);
         before_.insert(before_.end(), bytes.begin(), bytes.end());
@@ -86,7 +86,7 @@ class AdamArena {
   [[nodiscard]] std::span<const std::byte> array_in(const std::vector<std::byte>& bytes,
                                                     std::size_t index, std::size_t which) const {
     return std::span(bytes).subspan(offsets_[index][which],
-                                    tensors[index].count * info_of(tensors[index].dtype).size);
+                                    tensors[index].count * element_size(tensors[index].dtype));
   }
 
   void expect_tensor(const std::vector<std::byte>& after, std::size_t index,

@@ -14,7 +14,7 @@ constexpr AdamOptions bold{.learning_rate = 0.05, .weight_decay = 0.1};
 std::vector<Shape> in_every_dtype(const std::vector<Shape>& shapes) {
   std::vector<Shape> all;
   for (Shape shape : shapes) {
-    for (const DTypeInfo& type : all_dtypes) {
+    for (const DTypeInfo& type : compute_dtypes) {
       shape.dtype = type.dtype;
       all.push_back(shape);
     }
@@ -87,7 +87,7 @@ TEST_F(Adam, IsRightForRandomListsWithAStepCountEach) {
     std::vector<Shape> shapes(300 + below(300));
     for (Shape& shape : shapes) {
       shape = {below(8) == 0 ? 0 : below(5000),
-               all_dtypes[below(3)].dtype,
+               compute_dtypes[below(3)].dtype,
                {below(8) / 7, 0, below(8) / 7, 0}};
     }
     AdamArena arena(shapes, seed);

@@ -50,7 +50,7 @@ class Packed {
   }
 
  private:
-  [[nodiscard]] std::size_t bytes() const { return info_of(dtype_).size; }
+  [[nodiscard]] std::size_t bytes() const { return element_size(dtype_); }
   [[nodiscard]] std::int64_t index_of(int which, int plane, int element) const {
     const std::int64_t token = plane / heads * (length + 3) + element / size_;
     return ((token * 4 + which) * heads + plane % heads) * (size_ + 8) + element % size_;

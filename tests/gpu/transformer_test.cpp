@@ -98,7 +98,7 @@ class LayerProblem {
     std::vector<double> values(count);
     std::ranges::generate(values, [&] { return normal(generator); });
     inputs_.push_back(on_gpu(encode_elements(values, shape_.dtype)));
-    results_.emplace_back(count * info_of(shape_.dtype).size);
+    results_.emplace_back(count * element_size(shape_.dtype));
   }
 
   template <typename Pointer, typename At>

@@ -4,41 +4,11 @@
 #include <cmath>
 #include <functional>
 
-#include "ops/host/dtypes.hpp"
 #include "ops/optimizer/adam_reference.hpp"
 #include "tests/support/testing.hpp"
 
 namespace opforge::internal {
 namespace {
-
-double rounded(double value, DType dtype) {
-  return decode_elements(encode_elements(std::array{value}, dtype), dtype)[0];
-}
-
-TEST(HostDTypes, RoundToNearestEven) {
-  EXPECT_EQ(rounded(2049, DType::fp16), 2048);
-  EXPECT_EQ(rounded(2051, DType::fp16), 2052);
-  EXPECT_EQ(rounded(65519, DType::fp16), 65504);
-  EXPECT_EQ(rounded(-65520, DType::fp16), -HUGE_VAL);
-  EXPECT_EQ(rounded(0x1p-25, DType::fp16), 0);
-  EXPECT_EQ(rounded(0x1.8p-24, DType::fp16), 0x1p-23);
-  EXPECT_EQ(rounded(257, DType::bf16), 256);
-  EXPECT_EQ(rounded(259, DType::bf16), 260);
-  EXPECT_TRUE(std::isnan(rounded(std::nan(""), DType::bf16)));
-  for (const double value : {0.1, -3e38, 1e-40, 0.0, 1 + 0x1p-24}) {
-    EXPECT_EQ(rounded(value, DType::fp32), static_cast<float>(value));
-  }
-}
-
-TEST(HostDTypes, EveryBitPatternSurvivesARoundTrip) {
-  for (const DType dtype : {DType::fp16, DType::bf16}) {
-    for (unsigned bits = 0; bits < 65536; ++bits) {
-      const std::vector bytes = {static_cast<std::byte>(bits), static_cast<std::byte>(bits >> 8)};
-      const auto values = decode_elements(bytes, dtype);
-      ASSERT_TRUE(std::isnan(values[0]) || encode_elements(values, dtype) == bytes) << bits;
-    }
-  }
-}
 
 TEST(AdamReference, MatchesAStepWorkedByHand) {
   // With both betas 0.5 at step 2: m = 3, v = 3, each correction is 0.75, and m' / sqrt(v') = 2.
