@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/generate/feature_macros.hpp"
 #include "builder/generate/options.hpp"
 #include "support/error.hpp"
 #include "support/fields.hpp"
@@ -36,9 +37,9 @@ std::string without_spaces(std::string_view text) {
 std::string generated_source(const Request& request) {
   std::string source =
       formatted("// {}\n#define OPFORGE_SM {}\n", request.description(), request.target.sm);
-  const Features features = request.target.features();
-  for (const FeatureInfo& info : all_features) {
-    source += formatted("#define {} {:d}\n", info.macro, features.contains(info.feature));
+  for (const auto& [name, value] :
+       feature_macros(request.target, {request.headers->files, request.options, request.entry})) {
+    source += formatted("#define {} {:d}\n", name, value);
   }
   return source + formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype({});\n",
                             request.headers->root, entry_file_name, request.address());

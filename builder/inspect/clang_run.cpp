@@ -10,6 +10,7 @@
 
 #include <algorithm>
 
+#include "builder/generate/feature_macros.hpp"
 #include "support/format.hpp"
 #include "support/log.hpp"
 
@@ -72,9 +73,9 @@ Strings macros_of_nvrtc(const Inspection& inspection) {
                     formatted("CUDART_VERSION={}", inspection.nvrtc.number())};
   // The generated source defines these.
   macros.push_back(formatted("OPFORGE_SM={}", sm));
-  for (const FeatureInfo& info : all_features) {
-    macros.push_back(
-        formatted("{}={:d}", info.macro, inspection.target.features().contains(info.feature)));
+  for (const auto& [name, value] : feature_macros(
+           inspection.target, {inspection.files, inspection.options, inspection.entry})) {
+    macros.push_back(formatted("{}={:d}", name, value));
   }
   if (std::ranges::count(inspection.options, "--device-debug") > 0) {
     macros.emplace_back("__CUDACC_DEBUG__");

@@ -78,10 +78,14 @@ std::string Target::name() const {
   return formatted("{}_{}{}", is_ptx() ? "compute" : "sm", sm, suffixes[static_cast<int>(scope)]);
 }
 
+bool Target::has(const FeatureInfo& info) const {
+  return info.arch_specific ? sm == info.first_sm && scope == Scope::arch : sm >= info.first_sm;
+}
+
 Features Target::features() const {
   Features present;
   for (const FeatureInfo& info : all_features) {
-    if (info.arch_specific ? sm == info.first_sm && scope == Scope::arch : sm >= info.first_sm) {
+    if (has(info)) {
       present.insert(info.feature);
     }
   }

@@ -20,21 +20,26 @@ struct FeatureInfo {
   Feature feature;
   /// As op.toml and the report spell it.
   std::string_view name;
-  /// The prelude defines this as 1 or 0.
+  /// Generated source defines this as 1 or 0; see builder/generate/feature_macros.hpp.
   std::string_view macro;
   int first_sm;
   /// Only the `a` target of `first_sm` has it.
   bool arch_specific = false;
 };
 
-inline constexpr std::array<FeatureInfo, 6> all_features = {{
+/// A new feature goes last.
+inline constexpr auto all_features = std::to_array<FeatureInfo>({
     {Feature::fp16, "fp16", "OPFORGE_HAS_FP16", 53},
     {Feature::bf16, "bf16", "OPFORGE_HAS_BF16", 80},
     {Feature::mma, "mma", "OPFORGE_HAS_MMA", 70},
     {Feature::cp_async, "cp_async", "OPFORGE_HAS_CP_ASYNC", 80},
     {Feature::wgmma, "wgmma", "OPFORGE_HAS_WGMMA", 90, true},
     {Feature::tma, "tma", "OPFORGE_HAS_TMA", 90},
-}};
+});
+
+/// Every source gets the macros of the first so many. Stored keys depend on it, so it never
+/// changes.
+inline constexpr std::size_t universal_features = 6;
 
 Strings feature_names(const Features& features);
 
@@ -61,6 +66,7 @@ struct Target {
   /// `sm_90a` for a cubin, `compute_80` for PTX.
   [[nodiscard]] std::string name() const;
   [[nodiscard]] bool is_ptx() const { return format == Format::ptx; }
+  [[nodiscard]] bool has(const FeatureInfo& info) const;
   [[nodiscard]] Features features() const;
 
   auto operator<=>(const Target&) const = default;
