@@ -33,6 +33,18 @@ std::vector<Member> members_of(const toml::table& table) {
   return members;
 }
 
+/// One of the top-level `[axes]`.
+struct SharedAxis {
+  Axis axis;
+  int line;
+  bool is_used = false;
+};
+using SharedAxes = std::vector<SharedAxis>;
+
+std::string placeholder_of(const Axis& axis) {
+  return "{" + axis.name + "}";
+}
+
 class Reader {
  public:
   explicit Reader(const Path& path) : path_(path) {}
@@ -43,7 +55,8 @@ class Reader {
         format != nullptr && format->value_exact<std::int64_t>() != manifest_format) {
       refuse(*format, formatted("this opforge reads only `format = {}`", manifest_format));
     }
-    allow_only(root, {"format", "name", "requires", "uses", "options", "defines", "kernels"});
+    allow_only(root,
+               {"format", "name", "requires", "uses", "options", "defines", "axes", "kernels"});
     const toml::node& name = required(root, "name", "name = \"my_op\"");
     Manifest manifest{.name = checked_name(name, text_of(name, "name")),
                       .required = features(root, "requires"),
@@ -54,14 +67,25 @@ class Reader {
     for (const toml::node& node : list(root, "defines")) {
       manifest.defines.push_back(define(node));
     }
+    SharedAxes shared;
+    for (const auto& [key, node] : axes_in(root)) {
+      shared.push_back({axis(key, *node), line_of(*node)});
+    }
     const toml::node& kernels = required(root, "kernels", "[kernels.my_kernel]");
     std::size_t variants = 0;
     for (const auto& [key, node] : members_of(table_of(kernels, "kernels"))) {
-      manifest.kernels.push_back(kernel(key, *node));
+      manifest.kernels.push_back(kernel(key, *node, shared));
       variants += variant_count(manifest.kernels.back());
       if (variants > most_variants) {
         refuse(*node, formatted("an op may have at most {} variants", most_variants));
       }
+    }
+    if (const auto idle = std::ranges::find(shared, false, &SharedAxis::is_used);
+        idle != shared.end()) {
+      refuse(idle->line,
+             formatted("no kernel uses the shared axis '{0}'. Remove it, or put {{{0}}} in the "
+                       "'entry' of a kernel that has no axis of that name itself.",
+                       idle->axis.name));
     }
     return manifest;
   }
@@ -220,7 +244,13 @@ class Reader {
     return result;
   }
 
-  [[nodiscard]] KernelSpec kernel(const std::string& name, const toml::node& node) const {
+  [[nodiscard]] std::vector<Member> axes_in(const toml::table& table) const {
+    const toml::node* axes = table.get("axes");
+    return axes == nullptr ? std::vector<Member>() : members_of(table_of(*axes, "axes"));
+  }
+
+  [[nodiscard]] KernelSpec kernel(const std::string& name, const toml::node& node,
+                                  SharedAxes& shared) const {
     const toml::table& table = table_of(node, "kernels." + name);
     allow_only(table, {"source", "entry", "axes"});
     const toml::node& source = required(table, "source", "source = \"kernel.cuh\"");
@@ -231,18 +261,25 @@ class Reader {
                     .entry = entry != nullptr ? code_of(*entry, "entry") : name,
                     .entry_line = line_of(entry != nullptr ? *entry : node)};
     Strings placeholders;
-    if (const toml::node* axes = table.get("axes")) {
-      for (const auto& [key, values] : members_of(table_of(*axes, "axes"))) {
-        spec.axes.push_back(axis(key, *values));
-        placeholders.push_back("{" + key + "}");
-      }
+    for (const auto& [key, values] : axes_in(table)) {
+      spec.axes.push_back(axis(key, *values));
+      placeholders.push_back(placeholder_of(spec.axes.back()));
     }
     if (entry == nullptr && !placeholders.empty()) {
       spec.entry += "<" + join(placeholders, ", ") + ">";
     }
+    for (SharedAxis& each : shared) {
+      if (const std::string placeholder = placeholder_of(each.axis);
+          spec.entry.find(placeholder) != std::string::npos &&
+          std::ranges::count(placeholders, placeholder) == 0) {
+        each.is_used = true;
+        spec.axes.push_back(each.axis);
+        placeholders.push_back(placeholder);
+      }
+    }
     check_placeholders(spec, placeholders);
     std::ranges::stable_sort(
-        spec.axes, {}, [&](const Axis& each) { return spec.entry.find("{" + each.name + "}"); });
+        spec.axes, {}, [&](const Axis& each) { return spec.entry.find(placeholder_of(each)); });
     return spec;
   }
 

@@ -32,7 +32,7 @@ struct KernelSpec {
   /// The C++ name of the `__global__` function, with `{axis}` where each axis's value goes.
   std::string entry;
   int entry_line = 0;
-  /// In the order of their first appearance in `entry`.
+  /// Its own and the shared ones that it uses, in the order of their first appearance in `entry`.
   std::vector<Axis> axes;
 };
 

@@ -57,6 +57,12 @@ TEST(Manifest, AMistakeGetsItsFileLineAndCause) {
       {with_kernel("entry = 'k); int x = (1'\n"), 4, "is not a C++ name"},
       {with_kernel("entry = 'k<{u}>'\n"), 4, "'{u}' in 'entry' names no axis"},
       {with_kernel("entry = 'k'\naxes.t = [1]\n"), 4, "does not use the axis {t}"},
+      {"name = 'op'\naxes = ['t']\n", 2, "'axes' must be a table"},
+      {"name = 'op'\n[axes]\nt = []\n", 3, "the axis 't' needs values"},
+      {with_kernel("[axes]\nt = [1]\n"), 5, "no kernel uses the shared axis 't'"},
+      {with_kernel("axes.t = [2]\n[axes]\nt = [1]\n"), 6, "no kernel uses the shared axis 't'"},
+      {with_kernel("entry = 'k<{t}, {u}>'\n[axes]\nt = [1]\n"), 4,
+       "'{u}' in 'entry' names no axis"},
   };
   for (const auto& [text, line, cause] : mistakes) {
     EXPECT_THAT(
@@ -86,6 +92,25 @@ TEST(OpSource, VariantsAreEveryCombinationInTheOrderWritten) {
   EXPECT_THAT(
       names_of(*op_with("", "entry = 'ns::f<{n}, {t}, {n}>'\naxes.t = ['int']\naxes.n = [8]")),
       ElementsAre("k<8, int> = ns::f<8, int, 8>"));
+}
+
+TEST(OpSource, AKernelFallsBackToTheSharedAxes) {
+  const auto op = op_with("axes.t = { f32 = 'float' }\naxes.n = [1, 2]",
+                          "entry = 'k<{n}, {t}>'\n"
+                          "[kernels.own]\nsource = 'k.cu'\nentry = 'own<{t}, {n}>'\naxes.n = [8]\n"
+                          "[kernels.plain]\nsource = 'k.cu'\n");
+  const auto expected = ElementsAre("k<1, f32> = k<1, float>", "k<2, f32> = k<2, float>",
+                                    "own<f32, 8> = own<float, 8>", "plain = plain");
+  EXPECT_THAT(names_of(*op), expected);
+  EXPECT_THAT(names_of(OpSource::decode(op->encode())), expected);
+}
+
+TEST(OpSource, SharingAnAxisChangesNoKey) {
+  const auto shared = op_with("axes.n = [1, 2]", "entry = 'k<{n}>'");
+  const auto own = op_with("", "axes.n = [1, 2]");
+  EXPECT_EQ(shared->identity(), own->identity());
+  EXPECT_EQ(shared->request(shared->variants()[1], {.sm = 80}).key(),
+            own->request(own->variants()[1], {.sm = 80}).key());
 }
 
 TEST(OpSource, AnUnknownVariantIsAnsweredWithThoseThatExist) {
