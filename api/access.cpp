@@ -3,9 +3,15 @@
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/module.hpp"
 #include "builder/runtime/placement.hpp"
+#include "ops/catalog.hpp"
 #include "support/waiting.hpp"
 
 namespace opforge::detail {
+
+std::string Access::builtin_meant_by(const std::string& name_or_path) {
+  const internal::BuiltinOp* op = internal::builtin_catalog().meant_by(name_or_path);
+  return std::string(op == nullptr ? "" : op->name);
+}
 
 std::string Access::outline(const Op& op) {
   const auto& outline = op.module_->outline();

@@ -7,6 +7,9 @@ namespace opforge::detail {
 
 /// What the Python module needs beyond the API, since it learns its arguments' types at run time.
 struct OPFORGE_API Access {
+  /// The name of the built-in op that `Builder::load` would take this for; empty if it is a path.
+  static std::string builtin_meant_by(const std::string& name_or_path);
+
   /// As JSON (see builder/generate/outline.hpp); empty if the op has none.
   static std::string outline(const Op& op);
   /// Whether it is a .cu file, and so has the standard headers' names without including them.

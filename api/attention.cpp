@@ -10,7 +10,8 @@ Layout::Layout(std::span<const std::uint8_t> blocks, int heads, int rows, int co
     : layout_(std::make_shared<internal::BlockLayout>(blocks, heads, rows, columns, block_size)) {}
 
 Attention::Attention(const Builder& builder) {
-  const auto module = builder.session_->module(builder.session_->catalog().open("sparse_attn"));
+  const auto module =
+      builder.session_->module(builder.session_->catalog().open_builtin("sparse_attn"));
   launcher_ = std::make_shared<const internal::AttentionLauncher>(*module);
   blocks_ = std::make_shared<const internal::BlockLauncher>(*module);
 }

@@ -27,7 +27,7 @@ Builder::Builder()
 Op Builder::load(const std::filesystem::path& name_or_path, const LoadOptions& options) const {
   const internal::Catalog& catalog = session_->catalog();
   const internal::SourceOptions own = internal_form(options);
-  if (catalog.contains(name_or_path.native()) && !own.empty()) {
+  if (catalog.meant_by(name_or_path) != nullptr && !own.empty()) {
     internal::fail(ErrorCode::invalid_argument,
                    "{} is built in, and takes no include folders, defines or options",
                    name_or_path.native());

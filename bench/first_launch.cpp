@@ -50,7 +50,8 @@ Json measure_first_launch() {
 
 Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
   const AdamTensor tensor = existing_tensor();
-  const NvrtcJob job = bare_job(*builtin_catalog().open("fused_adam"), "update<fp32>", nvrtc);
+  const NvrtcJob job =
+      bare_job(*builtin_catalog().open_builtin("fused_adam"), "update<fp32>", nvrtc);
   adam::UpdateArguments arguments{
       .hyper = {.first = {0.9F, 0.1F, -0.1F}, .second = {0.9F, 0.1F, -0.1F}}};
   std::ranges::fill(std::span(arguments.table.first_tile).subspan(1), 1);
@@ -79,7 +80,7 @@ Json measure_bare_first_launch(const Path& nvrtc, const Path& cubin) {
 }
 
 Json measure_resolve(const std::string& op, const std::string& variant) {
-  const auto source = builtin_catalog().open(op);
+  const auto source = builtin_catalog().open(op, {});
   const Stopwatch watch;
   Resolver resolver(Settings::from_environment());
   Compiler compiler(Compiler::Isolation::users_sources);

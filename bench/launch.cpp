@@ -36,7 +36,7 @@ Json measure_launch(const Path& nvrtc, const Path& scale_op) {
 
   const Kernel kernel = Builder().load(scale_op).kernel("scale<float>");
   const Artifact artifact =
-      run_nvrtc(bare_job(*builtin_catalog().open(scale_op), "scale<float>", nvrtc));
+      run_nvrtc(bare_job(*builtin_catalog().open(scale_op, {}), "scale<float>", nvrtc));
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   CUDA_CALL(cuModuleLoadData, &module, artifact.image.data());

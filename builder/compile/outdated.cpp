@@ -17,22 +17,22 @@ bool is_labelled_current(const Labels& labels) {
   return integer_after(labels.provenance, marker).value_or(1) >= preparation_version;
 }
 
-/// A user's op may have a built-in one's name, and then only the artifact tells them apart.
-bool is_users(const Bundle& bundle, const Digest& key, const Labels& labels,
-              const Catalog& catalog) {
-  if (labels.kind != artifact_kind || !catalog.contains(labels.name)) {
+}  // namespace
+
+bool is_users(const Artifact& artifact) {
+  return !artifact.parameters.empty() || artifact.ingredients.toolchain.contains("opforge-inspect");
+}
+
+bool is_users(const Bundle& bundle, const Digest& key, const Labels& labels) {
+  if (labels.kind != artifact_kind || integer_after(labels.provenance, marker)) {
     return true;
   }
   try {
-    const Artifact artifact = decode_artifact(bundle.find(key).value_or(Blob{}).payload);
-    return !artifact.parameters.empty() ||
-           artifact.ingredients.toolchain.contains("opforge-inspect");
+    return is_users(decode_artifact(bundle.find(key).value_or(Blob{}).payload));
   } catch (const Error&) {
     return false;  // It cannot be loaded either.
   }
 }
-
-}  // namespace
 
 bool is_outdated(const Request& request, const Artifact& artifact) {
   return request.from_user() && artifact.preparation < preparation_version;
@@ -45,7 +45,8 @@ void label_preparation(Labels& labels, int version) {
 bool is_outdated(const Bundle& bundle, const Catalog& catalog) {
   return std::ranges::any_of(bundle.contents(), [&](const auto& entry) {
     const auto& [key, labels] = entry;
-    return !is_labelled_current(labels) && is_users(bundle, key, labels, catalog);
+    return !is_labelled_current(labels) &&
+           (catalog.find(labels.name) == nullptr || is_users(bundle, key, labels));
   });
 }
 

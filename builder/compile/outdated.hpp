@@ -13,6 +13,10 @@ namespace opforge::internal {
 /// The label of a cache or bundle entry that holds an artifact.
 inline constexpr const char* artifact_kind = "artifact";
 
+/// A user's op may have a built-in one's name, so the name in an entry's labels cannot tell.
+bool is_users(const Artifact& artifact);
+bool is_users(const Bundle& bundle, const Digest& key, const Labels& labels);
+
 bool is_outdated(const Request& request, const Artifact& artifact);
 
 /// For a user's blob that goes into a bundle.

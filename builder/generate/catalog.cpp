@@ -8,17 +8,20 @@ namespace opforge::internal {
 namespace {
 
 /// The folder that the path is, or that its file is in.
-Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
+Path folder_of_op(const Path& path, const Catalog& catalog) {
   if (is_folder(path)) {
     if (!status_of(path / "op.toml")) {
-      fail(ErrorCode::invalid_op, "{} is not an op: it has no op.toml. Name a .cu file in it.",
-           path.native());
+      fail(ErrorCode::invalid_op, "{} is not an op: it has no op.toml. Name a .cu file in it.{}",
+           path.native(),
+           catalog.find(path.native()) == nullptr
+               ? ""
+               : formatted(" For the built-in op, write {}{}.", builtin_prefix, path.native()));
     }
     return real_path(path);
   }
   if (!status_of(path)) {
     Strings names;
-    for (const BuiltinOp& op : builtins) {
+    for (const BuiltinOp& op : catalog.ops) {
       names.emplace_back(op.name);
     }
     fail(ErrorCode::invalid_argument, "{} is neither a built-in op ({}) nor a path that exists",
@@ -29,25 +32,47 @@ Path folder_of_op(const Path& path, std::span<const BuiltinOp> builtins) {
 
 }  // namespace
 
+const BuiltinOp* Catalog::find(std::string_view name) const {
+  const auto op = std::ranges::find(ops, name, &BuiltinOp::name);
+  return op == ops.end() ? nullptr : &*op;
+}
+
+std::shared_ptr<const OpSource> Catalog::open_builtin(std::string_view name) const {
+  const BuiltinOp* op = find(name);
+  if (op == nullptr) {
+    fail(ErrorCode::invalid_argument, "{} is not a built-in op", quote(name));
+  }
+  if (op->on_host) {
+    fail(ErrorCode::invalid_argument, "{} runs on the CPU, and has no kernels to generate or load",
+         name);
+  }
+  const IncludeSearch search{.tree = SourceTree(files),
+                             .home = Path("ops") / parts_of(*op).front(),
+                             .include_folders = {"."}};
+  return std::make_shared<const OpSource>(search, /*builtin=*/true);
+}
+
+const BuiltinOp* Catalog::meant_by(const std::string& name_or_path) const {
+  if (name_or_path.starts_with(builtin_prefix)) {
+    return find(std::string_view(name_or_path).substr(builtin_prefix.size()));
+  }
+  const BuiltinOp* op = find(name_or_path);
+  return op != nullptr && (op->reserves_name || !status_of(name_or_path)) ? op : nullptr;
+}
+
 std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
                                               const SourceOptions& options) const {
   if (name_or_path.find('\0') != std::string::npos) {
     fail(ErrorCode::invalid_argument, "{} is no path: it holds a zero byte", quote(name_or_path));
   }
-  if (runs_on_host(name_or_path)) {
-    fail(ErrorCode::invalid_argument, "{} runs on the CPU, and has no kernels to generate or load",
-         name_or_path);
-  }
-  if (contains(name_or_path)) {
-    const IncludeSearch search{.tree = SourceTree(files),
-                               .home = Path("ops") / parts_of(name_or_path).front(),
-                               .include_folders = {"."}};
-    return std::make_shared<const OpSource>(search, /*builtin=*/true);
+  if (const BuiltinOp* op = meant_by(name_or_path)) {
+    return open_builtin(op->name);
   }
   const SourceOptions checked = options.checked();
   const Path path = name_or_path;
-  IncludeSearch search{
-      .home = folder_of_op(path, ops), .defines = checked.defines, .undefines = checked.undefines};
+  IncludeSearch search{.home = folder_of_op(path, *this),
+                       .defines = checked.defines,
+                       .undefines = checked.undefines};
   search.include_folders = {search.home};
   search.include_folders.insert(search.include_folders.end(), checked.include_folders.begin(),
                                 checked.include_folders.end());
@@ -60,6 +85,19 @@ std::shared_ptr<const OpSource> Catalog::open(const std::string& name_or_path,
     fail(ErrorCode::invalid_argument, "{} takes its options from its op.toml", name_or_path);
   }
   return std::make_shared<const OpSource>(std::move(search), /*builtin=*/false);
+}
+
+std::vector<std::shared_ptr<const OpSource>> Catalog::open_parts(
+    const std::string& name_or_path, const SourceOptions& options) const {
+  const BuiltinOp* op = meant_by(name_or_path);
+  if (op == nullptr) {
+    return {open(name_or_path, options)};
+  }
+  std::vector<std::shared_ptr<const OpSource>> parts;
+  for (const auto& part : parts_of(*op)) {
+    parts.push_back(open_builtin(part));
+  }
+  return parts;
 }
 
 std::shared_ptr<const OpSource> open_text(const std::string& name, std::string_view text,
@@ -93,26 +131,11 @@ std::shared_ptr<const OpSource> open_text(const std::string& name, std::string_v
                                           checked.options);
 }
 
-bool Catalog::contains(std::string_view name) const {
-  return std::ranges::count(ops, name, &BuiltinOp::name) > 0;
-}
-
-bool Catalog::needs_cublaslt(std::string_view name) const {
-  const auto op = std::ranges::find(ops, name, &BuiltinOp::name);
-  return op != ops.end() && op->needs_cublaslt;
-}
-
-Strings Catalog::parts_of(std::string_view name_or_path) const {
-  const auto op = std::ranges::find(ops, name_or_path, &BuiltinOp::name);
-  if (op == ops.end() || (op->parts.empty() && !op->on_host)) {
-    return {std::string(name_or_path)};
+Strings parts_of(const BuiltinOp& op) {
+  if (op.parts.empty() && !op.on_host) {
+    return {std::string(op.name)};
   }
-  return {op->parts.begin(), op->parts.end()};
-}
-
-bool Catalog::runs_on_host(std::string_view name) const {
-  return std::ranges::any_of(ops,
-                             [&](const BuiltinOp& op) { return op.on_host && op.name == name; });
+  return {op.parts.begin(), op.parts.end()};
 }
 
 }  // namespace opforge::internal

@@ -82,7 +82,7 @@ Ops select_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions
   Strings names = options.ops;
   for (const BuiltinOp& op : catalog.ops) {
     if (options.all && environment_flag(op.build_variable, true)) {
-      names.emplace_back(op.name);
+      names.push_back(formatted("{}{}", builtin_prefix, op.name));
     }
   }
   if (names.empty() && options.records.empty()) {
@@ -90,19 +90,20 @@ Ops select_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions
          options.all ? "DS_BUILD_<OP>=0 switches off every op"
                      : "name an op or a path, or pass --all or --from");
   }
-  const auto is_builtin = [&](const std::string& name) { return catalog.contains(name); };
+  const auto is_builtin = [&](const std::string& name) {
+    return catalog.meant_by(name) != nullptr;
+  };
   if (std::ranges::all_of(names, is_builtin) &&
       !(options.source.empty() && options.kernels.empty())) {
     fail(ErrorCode::invalid_argument,
          "-I, -D, --option and --kernel apply to ops given by path, and none is given");
   }
   Ops ops;
-  std::set<std::string> opened;
+  std::set<Digest> opened;
   for (const auto& name : names) {
-    for (const auto& part : catalog.parts_of(name)) {
-      if (opened.insert(part).second) {
-        ops.push_back(
-            open_op(resolver, catalog.open(part, options.source), options.kernels.empty()));
+    for (const auto& part : catalog.open_parts(name, options.source)) {
+      if (opened.insert(part->identity()).second) {
+        ops.push_back(open_op(resolver, part, options.kernels.empty()));
       }
     }
   }

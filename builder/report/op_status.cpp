@@ -1,9 +1,11 @@
 #include "builder/report/op_status.hpp"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
+#include "builder/compile/outdated.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -27,23 +29,29 @@ struct Holdings {
 
 Holdings holdings_of(const Bundle& bundle, const OpSource& op) {
   Holdings holdings;
-  const auto contents = bundle.contents();
-  std::size_t others = 0;
-  for (const auto& [key, labels] : contents) {
+  std::map<Target, std::map<Digest, Labels>> named;
+  for (const auto& [key, labels] : bundle.contents()) {
     if (const auto target =
             labels.name == op.name() ? Target::from_name(labels.target) : std::nullopt) {
-      holdings.targets.insert(*target);
-      ++others;
+      named[*target].emplace(key, labels);
     }
   }
-  for (const Target& target : holdings.targets) {
-    const std::size_t current = std::ranges::count_if(op.variants(), [&](const Variant& variant) {
-      return contents.contains(op.request(variant, target).key());
+  bool has_others = false;
+  for (auto& [target, entries] : named) {
+    std::size_t current = 0;
+    for (const Variant& variant : op.variants()) {
+      current += entries.erase(op.request(variant, target).key());
+    }
+    const bool others = std::ranges::any_of(entries, [&](const auto& entry) {
+      return is_users(bundle, entry.first, entry.second) != op.is_builtin();
     });
+    if (current > 0 || others) {
+      holdings.targets.insert(target);
+    }
     holdings.variants = std::max(holdings.variants, current);
-    others -= current;
+    has_others = has_others || others;
   }
-  holdings.stale = others > 0 && holdings.variants < op.variants().size();
+  holdings.stale = has_others && holdings.variants < op.variants().size();
   return holdings;
 }
 

@@ -9,10 +9,8 @@ namespace opforge::internal {
 
 std::optional<std::string> quick_check(const Session& session, const std::string& op) {
   const Catalog& catalog = session.catalog();
-  std::vector<std::shared_ptr<const OpSource>> parts;
-  for (const auto& part : catalog.parts_of(op)) {
-    parts.push_back(catalog.open(part));
-  }
+  const BuiltinOp* builtin = catalog.meant_by(op);
+  const auto parts = catalog.open_parts(op, {});
   if (parts.empty()) {
     return std::nullopt;
   }
@@ -20,7 +18,7 @@ std::optional<std::string> quick_check(const Session& session, const std::string
     return problem;
   }
   if (const Gpu any{.driver = installed_driver_version()};
-      catalog.needs_cublaslt(op) && !find_cublaslt(any)) {
+      builtin != nullptr && builtin->needs_cublaslt && !find_cublaslt(any)) {
     return cublaslt_problem(any);
   }
   std::string no_nvrtc = session.resolver().toolchains().search_problem();

@@ -80,10 +80,9 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
   Strings names;
   std::vector<std::shared_ptr<const OpSource>> ops;
   for (const BuiltinOp& op : builtins) {
-    if (const Strings parts = catalog.parts_of(op.name);
-        !parts.empty() && parts.front() == op.name) {
+    if (const Strings parts = parts_of(op); !parts.empty() && parts.front() == op.name) {
       names.emplace_back(op.name);
-      ops.push_back(catalog.open(names.back()));
+      ops.push_back(catalog.open_builtin(op.name));
     }
   }
   Resolver& resolver = session.resolver();
@@ -107,7 +106,7 @@ void check_subjects(Session& session, const std::vector<Subject>& subjects,
         formatted("{} needs a GPU, and {} To ask about a GPU that is not here, pass --arch.",
                   op.name, report.gpus.problem);
     std::vector<OpStatus> parts;
-    for (const auto& part : catalog.parts_of(op.name)) {
+    for (const auto& part : parts_of(op)) {
       const auto row = std::ranges::find(names, part) - names.begin();
       parts.push_back(sum_up(resolver, *ops[row], results[row], no_gpu));
     }

@@ -115,10 +115,13 @@ class NearestSearch {
   std::optional<NearestEntry> nearest;
 
  private:
-  static std::optional<Ingredients> ingredients_in(const BlobFolder& blobs, const Digest& key) {
+  [[nodiscard]] std::optional<Ingredients> ingredients_in(const BlobFolder& blobs,
+                                                          const Digest& key) const {
     try {
-      Ingredients found = decode_artifact(blobs.read(key).value_or(Blob{}).payload).ingredients;
-      return found.files.empty() ? std::nullopt : std::optional(std::move(found));
+      Artifact found = decode_artifact(blobs.read(key).value_or(Blob{}).payload);
+      return found.ingredients.files.empty() || is_users(found) == miss_.builtin
+                 ? std::nullopt
+                 : std::optional(std::move(found.ingredients));
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -128,30 +131,41 @@ class NearestSearch {
   std::pair<int, std::int64_t> rank_;
 };
 
-std::optional<Miss> latest_of(const Cache& cache, const Strings& ops) {
+std::optional<Miss> latest_of(const Cache& cache, const BuiltinOp& op) {
   std::optional<Miss> latest;
-  for (const auto& op : ops) {
-    if (auto miss = last_miss(cache, op); miss && (!latest || miss->time > latest->time)) {
+  for (const auto& part : parts_of(op)) {
+    if (auto miss = last_miss(cache, part, /*builtin=*/true);
+        miss && (!latest || miss->time > latest->time)) {
       latest = std::move(miss);
     }
   }
   return latest;
 }
 
+/// Here a user's op may go by its name too, which only a reserved name outranks.
+std::optional<Miss> miss_meant_by(const std::string& op, const Catalog& catalog,
+                                  const Cache& cache) {
+  const BuiltinOp* builtin = catalog.meant_by(op);
+  auto users = last_miss(cache, op, /*builtin=*/false);
+  if (builtin != nullptr && (builtin->reserves_name || !users)) {
+    return latest_of(cache, *builtin);
+  }
+  if (users) {
+    return users;
+  }
+  if (!status_of(op)) {
+    fail(ErrorCode::invalid_argument,
+         "{} is not a built-in op, a path that exists, or the name of an op that has missed",
+         quote(op));
+  }
+  return last_miss(cache, catalog.open(op, {})->name(), /*builtin=*/false);
+}
+
 }  // namespace
 
 std::optional<MissExplanation> explain_last_miss(const Session& session, const std::string& op) {
   Resolver& resolver = session.resolver();
-  const Catalog& catalog = session.catalog();
-  auto miss = latest_of(resolver.cache(), catalog.parts_of(op));
-  if (!miss && !catalog.contains(op)) {
-    if (!status_of(op)) {
-      fail(ErrorCode::invalid_argument,
-           "{} is not a built-in op, a path that exists, or the name of an op that has missed",
-           quote(op));
-    }
-    miss = last_miss(resolver.cache(), catalog.open(op)->name());
-  }
+  const auto miss = miss_meant_by(op, session.catalog(), resolver.cache());
   if (!miss) {
     return std::nullopt;
   }

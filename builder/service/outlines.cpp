@@ -47,7 +47,8 @@ std::string inspect(const OpSource& op, const Toolchain& toolchain, bool with_in
 const Bundle* bundle_naming(const Resolver& resolver, const OpSource& op) {
   for (const Bundle& bundle : resolver.bundles()) {
     for (const auto& [key, labels] : bundle.contents()) {
-      if (labels.name == op.name() && op.kind() == SourceKind::file) {
+      if (labels.name == op.name() && op.kind() == SourceKind::file &&
+          is_users(bundle, key, labels)) {
         return &bundle;
       }
     }

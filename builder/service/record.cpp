@@ -20,8 +20,8 @@ void add_variant(OpsById& ops, const Blob& blob, const Catalog& catalog) {
   const bool is_builtin = blob.labels.kind == "builtin";
   const Strings fields = expect_fields(blob.payload, is_builtin ? 2 : 4);
   RecordedOp& op = ops[fields[0]];
-  if (!op.source && is_builtin && catalog.contains(fields[0])) {
-    op.source = catalog.open(fields[0]);
+  if (!op.source && is_builtin && catalog.find(fields[0]) != nullptr) {
+    op.source = catalog.open_builtin(fields[0]);
   }
   if (!op.source) {
     fail(ErrorCode::io, "it has a kernel of {}, and {}", quote(blob.labels.name),

@@ -101,6 +101,7 @@ class OPFORGE_API Builder {
   Builder();
 
   /// A built-in op by name, or a user's by the path of its .cu file or its folder.
+  /// `builtin:NAME` means the built-in op even if a path is named NAME.
   [[nodiscard]] Op load(const std::filesystem::path& name_or_path,
                         const LoadOptions& options = {}) const;
 

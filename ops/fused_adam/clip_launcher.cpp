@@ -34,7 +34,7 @@ int checked_device(std::span<const Gradient> tensors, const ClipOptions& options
 }  // namespace
 
 ClipLauncher::ClipLauncher(Session& session) {
-  const auto op = session.catalog().open("fused_adam");
+  const auto op = session.catalog().open_builtin("fused_adam");
   for (std::size_t index = 0; index < compute_dtypes.size(); ++index) {
     sum_squares_[index] =
         session.kernel(op, formatted("sum_squares<{}>", compute_dtypes[index].name));

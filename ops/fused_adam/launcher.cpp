@@ -92,7 +92,7 @@ void update_tensors(const LoadedKernel& kernel, Layout layout, std::span<const A
 }  // namespace
 
 AdamLauncher::AdamLauncher(Session& session) {
-  const auto op = session.catalog().open("fused_adam");
+  const auto op = session.catalog().open_builtin("fused_adam");
   update_ = kernels_for(session, op, "update", adam_layouts);
   advance_ = session.kernel(op, "advance");
 }

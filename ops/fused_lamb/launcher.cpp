@@ -98,7 +98,7 @@ float step_size_of(const LambOptions& options, std::int64_t step) {
 }  // namespace
 
 LambLauncher::LambLauncher(Session& session) {
-  const auto op = session.catalog().open("fused_lamb");
+  const auto op = session.catalog().open_builtin("fused_lamb");
   measure_ = kernels_for(session, op, "measure", lamb_layouts);
   find_ratios_ = session.kernel(op, "find_ratios");
   apply_ = kernels_for(session, op, "apply", lamb_layouts);

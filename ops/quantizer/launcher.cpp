@@ -126,7 +126,7 @@ quantizer::QuantizeArguments arguments_for(const detail::QuantizeJob& job) {
 }  // namespace
 
 QuantizerLauncher::QuantizerLauncher(Session& session) {
-  const auto module = session.module(session.catalog().open("quantizer"));
+  const auto module = session.module(session.catalog().open_builtin("quantizer"));
   const auto kernels = [&](const std::string& job) {
     return Kernels{module->kernel(formatted("quantize<{}>", job)),
                    module->kernel(formatted("relay<{}>", job)),

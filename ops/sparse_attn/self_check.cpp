@@ -56,7 +56,7 @@ void check_dtype(const AttentionLauncher& launcher, const Layout& layout, DType 
 }  // namespace
 
 void check_sparse_attn(Session& session, int device) {
-  const AttentionLauncher launcher(*session.module(session.catalog().open("sparse_attn")));
+  const AttentionLauncher launcher(*session.module(session.catalog().open_builtin("sparse_attn")));
   std::vector<std::uint8_t> kept(blocks * blocks);
   for (int index = 0; index < blocks * blocks; ++index) {
     kept[index] = is_kept(index / blocks, index % blocks) ? 1 : 0;

@@ -152,8 +152,8 @@ void through_projections(Call& call, const LayerGradients& gradients) {
 }  // namespace
 
 LayerLauncher::LayerLauncher(Session& session)
-    : attention_(*session.module(session.catalog().open("sparse_attn"))) {
-  const auto module = session.module(session.catalog().open("transformer"));
+    : attention_(*session.module(session.catalog().open_builtin("sparse_attn"))) {
+  const auto module = session.module(session.catalog().open_builtin("transformer"));
   for (const DTypeInfo& info : compute_dtypes) {
     for (int range = 0; range < ranges_of_widths; ++range) {
       kernels_.emplace_back(*module, info.dtype, 1 << range);

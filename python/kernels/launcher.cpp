@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "python/kernels/packer.hpp"
+#include "python/kernels/settings.hpp"
 
 namespace opforge::python {
 namespace {
@@ -33,63 +34,20 @@ struct Argument {
 
 /// What one call was given.
 struct Call {
-  Launch config;
-  nb::handle stream = Py_None;
-  bool strided = false;
+  LaunchSettings settings;
   /// Those by position come first.
   List<Argument> arguments;
   std::vector<std::pair<std::string_view, nb::handle>> template_arguments;
 };
 
-std::int64_t integer_of(nb::handle value, std::string_view name) {
-  std::int64_t number = 0;
-  if (!nb::try_cast(value, number, /*convert=*/false) &&
-      (PyIndex_Check(value.ptr()) == 0 || !nb::try_cast(value, number))) {
-    throw nb::type_error(
-        (std::string(name) + " takes integers, and was given " + nb::repr(value).c_str()).c_str());
+/// False unless `name` is among the keywords.
+bool read_setting(std::span<const SettingKeyword> keywords, std::string_view name, nb::handle value,
+                  LaunchSettings& settings) {
+  const auto keyword = std::ranges::find(keywords, name, &SettingKeyword::name);
+  if (keyword != keywords.end()) {
+    keyword->read(value, settings);
   }
-  return number;
-}
-
-Dim3 extent_of(nb::handle value, std::string_view name) {
-  if (is_plain_number(value) ||
-      (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value))) {
-    return integer_of(value, name);
-  }
-  std::array<std::int64_t, 3> sizes = {1, 1, 1};
-  const std::size_t count = nb::len(value);
-  if (count == 0 || count > sizes.size()) {
-    throw nb::value_error((std::string(name) + " takes one to three integers").c_str());
-  }
-  for (std::size_t axis = 0; axis < count; ++axis) {
-    sizes[axis] = integer_of(value[axis], name);
-  }
-  return {sizes[0], sizes[1], sizes[2]};
-}
-
-/// False unless `name` is one of the launch's own keywords.
-bool read_option(std::string_view name, nb::handle value, Call& call) {
-  Launch& config = call.config;
-  if (name == "grid" || name == "block") {
-    (name == "grid" ? config.grid : config.block) = extent_of(value, name);
-  } else if (name == "cluster") {
-    config.cluster = value.is_none() ? Dim3() : extent_of(value, name);
-  } else if (name == "shared_bytes") {
-    const std::int64_t bytes = integer_of(value, name);
-    if (bytes < 0) {
-      throw nb::value_error("shared_bytes cannot be negative");
-    }
-    config.shared_bytes = bytes;
-  } else if (name == "stream") {
-    call.stream = value;
-  } else if (name == "device") {
-    config.device = device_of(value);
-  } else if (name == "cooperative" || name == "strided") {
-    (name == "strided" ? call.strided : config.cooperative) = static_cast<bool>(nb::bool_(value));
-  } else {
-    return false;
-  }
-  return true;
+  return keyword != keywords.end();
 }
 
 /// As `_Chooser.choose` knows an argument: an array's dtype with a `*`, or a kind of value.
@@ -122,8 +80,10 @@ std::string signature_of(const Slots& parameters) {
   return "(" + text + ")";
 }
 
-/// The argument for each parameter.
-List<const Argument*> in_order(const List<Argument>& arguments, const Slots& parameters) {
+/// The argument for each parameter. A keyword that names no parameter may be one of `settings`.
+List<const Argument*> in_order(Call& call, const Slots& parameters,
+                               std::span<const SettingKeyword> settings) {
+  const List<Argument>& arguments = call.arguments;
   const auto refuse_call = [&](const std::string& cause, const char* advice = "") {
     throw nb::type_error((cause + ". It takes " + signature_of(parameters) + advice).c_str());
   };
@@ -134,6 +94,9 @@ List<const Argument*> in_order(const List<Argument>& arguments, const Slots& par
         keyword.empty() ? given
                         : std::ranges::find(parameters, keyword, &Slot::name) - parameters.begin();
     if (index >= parameters.size()) {
+      if (read_setting(settings, keyword, arguments[given].value, call.settings)) {
+        continue;
+      }
       refuse_call(keyword.empty()
                       ? "it was given " + std::to_string(arguments.size()) + " arguments"
                       : "it has no parameter '" + std::string(keyword) + "'");
@@ -156,15 +119,19 @@ List<const Argument*> in_order(const List<Argument>& arguments, const Slots& par
 /// Python function; from then on a launch runs no Python.
 class Launcher {
  public:
-  Launcher(nb::object choose, std::vector<std::string> template_names)
-      : choose_(std::move(choose)), template_names_(std::move(template_names)) {}
+  /// Tests reserve fewer keywords, to see how a later one is treated.
+  Launcher(nb::object choose, std::vector<std::string> template_names,
+           std::size_t reserved = reserved_keywords)
+      : choose_(std::move(choose)),
+        template_names_(std::move(template_names)),
+        reserved_(setting_keywords().first(std::min(reserved, reserved_keywords))) {}
 
   void call(PyObject* positional, PyObject* keywords) {
     std::array<std::byte, 2048> stack;
     std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
     Call call{.arguments = List<Argument>(&memory)};
     read_call(positional, keywords, call);
-    ArrayReader reader(call.stream);
+    ArrayReader reader(call.settings.stream);
     // PyTorch's stream is the one to use where there is a choice, so its tensors go first.
     for (const bool tensors : {true, false}) {
       for (Argument& argument : call.arguments) {
@@ -205,7 +172,7 @@ class Launcher {
     for (Py_ssize_t next = 0; PyDict_Next(keywords, &next, &key, &value) != 0;) {
       std::string_view name = "?";
       nb::try_cast(nb::handle(key), name);
-      if (read_option(name, value, call)) {
+      if (read_setting(reserved_, name, value, call.settings)) {
         extents += name == "grid" || name == "block" ? 1 : 0;
       } else if (std::ranges::count(template_names_, name) > 0) {
         call.template_arguments.emplace_back(name, value);
@@ -260,8 +227,8 @@ class Launcher {
     return *chosen.parameters;
   }
 
-  static void launch(Chosen& chosen, Call& call, ArrayReader& reader) {
-    int device = call.config.device;
+  void launch(Chosen& chosen, Call& call, ArrayReader& reader) const {
+    int device = call.settings.config.device;
     for (const auto& [value, keyword, array] : call.arguments) {
       if (device == infer_device && array && array->device != on_host) {
         device = array->device;
@@ -271,7 +238,8 @@ class Launcher {
       device = Access::device_for(infer_device, reader.given_stream());
     }
     const Slots& parameters = parameters_on(chosen, device);
-    const List<const Argument*> ordered = in_order(call.arguments, parameters);
+    const List<const Argument*> ordered =
+        in_order(call, parameters, setting_keywords().subspan(reserved_.size()));
     const auto words_of = [](const Slot& slot) { return (slot.size + 7) / 8; };
     std::size_t words = 0;
     for (const Slot& parameter : parameters) {
@@ -279,7 +247,7 @@ class Launcher {
     }
     // One block holds the address of each value, and then the values.
     List<void*> block(parameters.size() + words, call.arguments.get_allocator());
-    Packer packer(reader, chosen.records, call.config.device, call.strided);
+    Packer packer(reader, chosen.records, call.settings.config.device, call.settings.strided);
     for (std::size_t index = 0, next = parameters.size(); index < parameters.size(); ++index) {
       block[index] = static_cast<void*>(block.data() + next);
       next += words_of(parameters[index]);
@@ -293,18 +261,19 @@ class Launcher {
     }
     if (packer.device() != infer_device && packer.device() != device) {
       // Its only arrays are within structs, and on another device, whose code may differ.
-      call.config.device = packer.device();
+      call.settings.config.device = packer.device();
       launch(chosen, call, reader);
       return;
     }
-    call.config.device = device;
-    call.config.stream = reader.stream(device);
+    call.settings.config.device = device;
+    call.settings.config.stream = reader.stream(device);
     if (reader.given_stream() != nullptr) {
       Access::device_for(device, reader.given_stream());  // Throws if it is another device's.
     }
     {
       const nb::gil_scoped_release released;
-      Access::launch(chosen.kernel, call.config, {block.data(), nullptr, parameters.size()});
+      Access::launch(chosen.kernel, call.settings.config,
+                     {block.data(), nullptr, parameters.size()});
     }
     for (const nb::handle tensor : packer.writable_tensors()) {
       Version(tensor).bump();
@@ -313,6 +282,7 @@ class Launcher {
 
   nb::object choose_;
   std::vector<std::string> template_names_;
+  std::span<const SettingKeyword> reserved_;
   /// The GIL guards it. Entries are never removed, so a launch may hold on to one.
   std::unordered_map<std::string, Chosen> chosen_;
   std::pair<const std::string, Chosen>* last_ = nullptr;
@@ -340,7 +310,8 @@ void bind_launcher(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_launcher)}, {0, nullptr}}};
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
-      .def(nb::init<nb::object, std::vector<std::string>>());
+      .def(nb::init<nb::object, std::vector<std::string>>())
+      .def(nb::init<nb::object, std::vector<std::string>, std::size_t>());
 }
 
 }  // namespace opforge::python

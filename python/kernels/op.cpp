@@ -159,6 +159,9 @@ void bind_op(nb::module_& module) {
           WithoutGil())
       .def("write", write, nb::arg("name"), nb::arg("value").none(), nb::arg("device").none())
       .def("read", read, nb::arg("name"), nb::arg("out").none(), nb::arg("device").none());
+  module.def("builtin_meant_by", [](const nb::bytes& name_or_path) {
+    return Access::builtin_meant_by(text_of(name_or_path));
+  });
   module.def("load", load);
   module.def("compile", compile);
 }

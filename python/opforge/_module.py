@@ -170,14 +170,15 @@ def load(
 
     Each kernel is compiled when it is first launched. ``defines`` is a dict, or a list of ``NAME``
     and ``NAME=VALUE``; ``options`` are NVRTC's. The name of a built-in op gives what its builder in
-    ``opforge.ops.op_builder`` loads.
+    ``opforge.ops.op_builder`` loads; ``builtin:NAME`` is never taken for a path.
     """
     flags = _flags(include_folders, defines, options)
-    if isinstance(name_or_path, str) and name_or_path in _BUILDERS:
+    path = os.fsencode(name_or_path)
+    if isinstance(name_or_path, str) and (name := _native.builtin_meant_by(path)) in _BUILDERS:
         if any(flags):
-            raise ValueError(f"{name_or_path} is built in: it takes no folders, defines or options")
-        return _BUILDERS[name_or_path]().load()
-    return Module(_native.load(os.fsencode(name_or_path), *flags))
+            raise ValueError(f"{name} is built in: it takes no folders, defines or options")
+        return _BUILDERS[name]().load()
+    return Module(_native.load(path, *flags))
 
 
 def compile(

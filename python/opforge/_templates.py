@@ -137,9 +137,12 @@ class Chooser:
         return self.op.kernel(kernel["name"] + arguments + kernel["overload"])
 
     def _best_overload(self, kinds: Kinds | None) -> Outlined:
+        # Any other keyword is a setting of the launch or a mistake, and the launcher tells which.
+        names = {"", *(each["name"] for kernel in self.kernels for each in kernel["parameters"])}
+        own = [(keyword, kind) for keyword, kind in kinds or () if keyword in names]
         ranked: dict[int, list[Outlined]] = {}
         for kernel in self.kernels:
-            given = _kinds_by_index(kernel, kinds or ())
+            given = _kinds_by_index(kernel, own)
             if kinds is None or sorted(given) != list(range(len(kernel["parameters"]))):
                 continue
             misfits = [_misfit(each, given[at]) for at, each in enumerate(kernel["parameters"])]

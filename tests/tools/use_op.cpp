@@ -58,7 +58,7 @@ std::optional<int> fork_after_building(const Builder& builder) {
   std::ignore = builder.report_json();
   Resolver resolver(Settings::from_environment());
   Compiler compiler(Compiler::Isolation::users_sources);
-  const auto op = builtin_catalog().open("fused_adam");
+  const auto op = builtin_catalog().open_builtin("fused_adam");
   resolver.resolve(*op, op->variant("update<bf16>"), {.sm = 80}, compiler);
   const pid_t child = fork();
   if (child == 0) {
@@ -79,7 +79,7 @@ void compile_during_exit() {
   });
   std::thread([] {
     Resolver resolver(Settings::from_environment());
-    const auto op = builtin_catalog().open("fused_adam");
+    const auto op = builtin_catalog().open_builtin("fused_adam");
     for (const int sm : {80, 90}) {
       Compiler compiler(Compiler::Isolation::users_sources);
       resolver.resolve(*op, op->variants().front(), {.sm = sm}, compiler);

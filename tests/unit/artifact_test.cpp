@@ -38,7 +38,7 @@ std::vector<Artifact> compile_everywhere(const std::string& kernel) {
   const Scratch scratch;
   scratch.write("op/op.toml", "name = 'op'\nkernels." + kernel + ".source = 'k.cu'\n");
   scratch.write("op/k.cu", kernels);
-  const auto op = builtin_catalog().open(scratch.path() / "op");
+  const auto op = builtin_catalog().open(scratch.path() / "op", {});
   Resolver resolver({.cache = {.folder = scratch.path() / "cache"}});
   Compiler compiler;
   std::vector<Artifact> artifacts;

@@ -18,7 +18,7 @@ class KernelNames : public testing::Test {
             {.name = "a::fill", .parameters = {{.type = "const int*"}}, .overload = "(const int*)"},
             {.name = "a::copy"},
             {.name = "b::copy"}}};
-    return choose_variant(*Catalog{}.open(folder_.path() / "k.cu"), outline, name).name;
+    return choose_variant(*Catalog{}.open(folder_.path() / "k.cu", {}), outline, name).name;
   }
   [[nodiscard]] std::string refusal(std::string_view name) const {
     return message_of(ErrorCode::invalid_argument, [&] { std::ignore = chosen(name); });

@@ -38,14 +38,14 @@ class OpBuilder:
 
         ``opforge.report()`` goes further: it compiles the op for each GPU.
         """
-        obstacle = _native.obstacle(self.NAME)
+        obstacle = _native.obstacle(f"builtin:{self.NAME}")
         if obstacle is not None and verbose:
             print(f" [WARNING]  {self.NAME}: {obstacle}", file=_sys.stderr)
         return obstacle is None
 
     def load(self, verbose: bool = False) -> _types.ModuleType:
         """The op's module. Each kernel is found or compiled when it is first called."""
-        if (obstacle := _native.obstacle(self.NAME)) is not None:
+        if (obstacle := _native.obstacle(f"builtin:{self.NAME}")) is not None:
             raise RuntimeError(f"cannot load {self.NAME}: {obstacle}")
         return _importlib.import_module(self.absolute_name())
 
