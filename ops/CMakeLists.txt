@@ -1,8 +1,9 @@
 opforge_layer(ops opforge_builder deps::uring)
 
 # What NVRTC reads: each op's manifest, its kernels, and the arguments that they share with the host.
+# And for old records, where its kernels have moved to.
 opforge_embed(opforge_ops embedded_files ops/catalog.hpp "${PROJECT_SOURCE_DIR}"
-  op.toml *.cuh *arguments.hpp)
+  op.toml moved.toml *.cuh *arguments.hpp)
 
 # Only these files may use wider instructions, and only a CPU that has them calls into one.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -1,7 +1,9 @@
 #include "builder/service/record.hpp"
 
+#include <algorithm>
 #include <map>
 
+#include "builder/service/successors.hpp"
 #include "cache/blob_folder.hpp"
 #include "cache/marked_folder.hpp"
 #include "support/error.hpp"
@@ -16,19 +18,34 @@ constexpr mode_t file_mode = 0664;
 
 using OpsById = std::map<std::string, RecordedOp>;
 
-void add_variant(OpsById& ops, const Blob& blob, const Catalog& catalog) {
-  const bool is_builtin = blob.labels.kind == "builtin";
-  const Strings fields = expect_fields(blob.payload, is_builtin ? 2 : 4);
+void add_users_variant(OpsById& ops, const Blob& blob) {
+  const Strings fields = expect_fields(blob.payload, 4);
   RecordedOp& op = ops[fields[0]];
-  if (!op.source && is_builtin && catalog.find(fields[0]) != nullptr) {
-    op.source = catalog.open_builtin(fields[0]);
-  }
   if (!op.source) {
-    fail(ErrorCode::io, "it has a kernel of {}, and {}", quote(blob.labels.name),
-         is_builtin ? "this opforge has no such op" : "not its source");
+    fail(ErrorCode::io, "it has a kernel of {}, and not its source", quote(blob.labels.name));
   }
   op.variants.push_back(op.source->has_manifest() ? op.source->variant(fields[1])
                                                   : Variant{fields[1], fields[2], 0, fields[3]});
+}
+
+/// An unknown name is refused. Leaving it out would make a bundle that fails the program later.
+void add_builtin_variant(OpsById& ops, const Blob& blob, Successors& successors) {
+  const Strings fields = expect_fields(blob.payload, 2);
+  const auto found = successors.of(fields[0], fields[1]);
+  if (!found) {
+    fail(ErrorCode::io,
+         "it has the kernel {} of the built-in op {}, which this opforge does not know, so a later "
+         "release wrote it. Build with the release that the program runs on. If that is this one, "
+         "record the program again, or pass --all in place of --from.",
+         quote(fields[1]), quote(fields[0]));
+  }
+  for (const auto& [source, variant] : *found) {
+    RecordedOp& op = ops[formatted("{}{}", builtin_prefix, source->name())];
+    op.source = source;
+    if (std::ranges::count(op.variants, variant->name, &Variant::name) == 0) {
+      op.variants.push_back(*variant);
+    }
+  }
 }
 
 }  // namespace
@@ -61,10 +78,14 @@ void add_to_record(const Path& record, const OpSource& op, const Variant* varian
 std::vector<RecordedOp> read_record(const Path& record, const Catalog& catalog) {
   MarkedFolder{record, folder_kind}.check();
   const BlobFolder blobs(record);
+  const auto files = blobs.files();
+  if (files.empty()) {
+    fail(ErrorCode::io, "the record {} is empty, or cannot be listed", record.native());
+  }
   OpsById ops;
   try {
     std::vector<Blob> variants;
-    for (const BlobFile& file : blobs.files()) {
+    for (const BlobFile& file : files) {
       Blob blob = blobs.read(file.key).value_or(Blob{});
       if (blob.labels.kind == "source") {
         ops[file.key.hex()].source = std::make_shared<OpSource>(OpSource::decode(blob.payload));
@@ -72,14 +93,16 @@ std::vector<RecordedOp> read_record(const Path& record, const Catalog& catalog) 
         variants.push_back(std::move(blob));
       }
     }
+    Successors successors(catalog);
     for (const Blob& blob : variants) {
-      add_variant(ops, blob, catalog);
+      if (blob.labels.kind == "builtin") {
+        add_builtin_variant(ops, blob, successors);
+      } else {
+        add_users_variant(ops, blob);
+      }
     }
   } catch (const Error& error) {
     fail(ErrorCode::io, "cannot read the record {}: {}", record.native(), error.what());
-  }
-  if (ops.empty()) {
-    fail(ErrorCode::io, "the record {} is empty, or cannot be listed", record.native());
   }
   std::vector<RecordedOp> all;
   for (auto& [id, op] : ops) {

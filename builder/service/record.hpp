@@ -20,7 +20,8 @@ struct RecordedOp {
   std::vector<Variant> variants;
 };
 
-/// Throws if any part cannot be read.
+/// Built-in variants come back under today's names: see successors.hpp. Throws if any part cannot
+/// be read.
 std::vector<RecordedOp> read_record(const Path& record, const Catalog& catalog);
 
 }  // namespace opforge::internal
