@@ -1,10 +1,9 @@
-#include "ops/fused_adam/self_check.hpp"
+#include "ops/host/self_check.hpp"
 
 #include <cmath>
 
 #include "ops/cpu_optimizers/launcher.hpp"
-#include "ops/fused_adam/launcher.hpp"
-#include "ops/host/self_check.hpp"
+#include "ops/optimizer/adam_check.hpp"
 
 // Both check every instruction set that the CPU has, not only the one in use.
 

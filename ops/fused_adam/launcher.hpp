@@ -9,13 +9,6 @@
 
 namespace opforge::internal {
 
-/// The parameter's dtype and the state's.
-inline constexpr std::array<Layout, 5> adam_layouts = {{{DType::fp32, DType::fp32},
-                                                        {DType::fp16, DType::fp16},
-                                                        {DType::bf16, DType::bf16},
-                                                        {DType::fp16, DType::fp32},
-                                                        {DType::bf16, DType::fp32}}};
-
 /// See opforge::FusedAdam.
 class AdamLauncher {
  public:

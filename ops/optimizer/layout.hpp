@@ -23,6 +23,13 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
+/// Those of Adam on the GPU and on the CPU: the parameter's dtype and the state's.
+inline constexpr std::array<Layout, 5> adam_layouts = {{{DType::fp32, DType::fp32},
+                                                        {DType::fp16, DType::fp16},
+                                                        {DType::bf16, DType::bf16},
+                                                        {DType::fp16, DType::fp32},
+                                                        {DType::bf16, DType::fp32}}};
+
 /// A kernel's variant for each layout, in their order.
 template <std::size_t Count>
 std::array<std::shared_ptr<LazyKernel>, Count> kernels_for(

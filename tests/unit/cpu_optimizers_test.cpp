@@ -2,8 +2,8 @@
 #include <thread>
 
 #include "ops/cpu_optimizers/launcher.hpp"
-#include "ops/fused_adam/launcher.hpp"
 #include "ops/optimizer/adam_reference.hpp"
+#include "ops/optimizer/layout.hpp"
 #include "tests/support/testing.hpp"
 
 namespace opforge::internal {

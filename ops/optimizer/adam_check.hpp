@@ -5,6 +5,7 @@
 #include <span>
 
 #include "opforge/adam.hpp"
+#include "ops/optimizer/layout.hpp"
 
 namespace opforge::internal {
 
