@@ -1,10 +1,16 @@
 #pragma once
 
-#include "ops/transformer/column_sums.cuh"
+#include "ops/device/column_sums.cuh"
+#include "ops/transformer/dropout.cuh"
 
 // LayerNorm, with the dropout and the residual sum that go before it.
 
 namespace opforge::transformer {
+
+using device::rows_ahead;
+
+template <int Vectors>
+using RowThreads = device::RowThreads<Vectors, norm_threads>;
 
 /// The deviation is taken from the mean, which a large mean cannot spoil.
 template <int Vectors>
@@ -98,7 +104,8 @@ __global__ void __launch_bounds__(norm_threads, 1)
   RowThreads<Vectors> threads(arguments.rows, arguments.width);
   const Dropper drop(arguments.dropout);
   const float share = __frcp_rn(static_cast<float>(arguments.width));
-  ColumnSums<Vectors> sums(arguments, threads);
+  device::ColumnSums<norm_sums, Vectors, norm_threads> sums(
+      threads, arguments.partials, arguments.width, arguments.sums_in_shared_memory);
 
   const auto fetch = [&](long long row, int first = 0) {
     Fetched fetched;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/device/reduce.cuh"
-#include "ops/transformer/vector.cuh"
+#include "ops/device/column_sums.cuh"
+#include "ops/transformer/dropout.cuh"
 
 namespace opforge::transformer {
 
@@ -86,7 +86,7 @@ __device__ void change_and_sum(const PointwiseArguments& arguments, const Change
     }
   }
   const auto first = static_cast<int>(blockIdx.x) * device::warp_threads * vector_size;
-  write_partials<column_warps * device::warp_threads>(
+  device::write_partials<column_warps * device::warp_threads>(
       sums, arguments.partials + 1LL * blockIdx.y * arguments.width + first,
       arguments.width - first);
 }
@@ -112,30 +112,9 @@ __global__ void __launch_bounds__(column_warps* device::warp_threads, column_blo
 template <typename T>
 __global__ void __launch_bounds__(column_warps* device::warp_threads)
     finish_sums(const FinishArguments arguments) {
-  __shared__ float by_warp[column_warps][device::warp_threads];
   const PartialSums& sums = arguments.sums[blockIdx.y];
-  const auto column = static_cast<int>(blockIdx.x * device::warp_threads + threadIdx.x);
-  float terms[most_partials / column_warps];
-#pragma unroll
-  for (int turn = 0; turn < most_partials / column_warps; ++turn) {
-    const int row = turn * column_warps + static_cast<int>(threadIdx.y);
-    terms[turn] =
-        row < sums.count && column < sums.width ? sums.partials[row * sums.width + column] : 0;
-  }
-  float sum = 0;
-#pragma unroll
-  for (const float term : terms) {
-    sum += term;
-  }
-  by_warp[threadIdx.y][threadIdx.x] = sum;
-  __syncthreads();
-  if (threadIdx.y == 0 && column < sums.width) {
-#pragma unroll
-    for (int warp = 1; warp < column_warps; ++warp) {
-      sum += by_warp[warp][threadIdx.x];
-    }
-    static_cast<T*>(sums.result)[column] = device::from_float<T>(sum);
-  }
+  device::finish_partials<column_warps, most_partials>(sums.partials, sums.count, sums.width,
+                                                       static_cast<T*>(sums.result));
 }
 
 }  // namespace opforge::transformer

@@ -1,12 +1,21 @@
 #pragma once
 
 #include "ops/device/reduce.cuh"
-#include "ops/transformer/vector.cuh"
+#include "ops/device/vector.cuh"
 
-namespace opforge::transformer {
+namespace opforge::device {
 
-/// The threads that share a row of the matrix. They keep their columns, and take row after row.
-template <int Vectors>
+__device__ inline float total(const Floats& terms) {
+  return ((terms[0] + terms[1]) + (terms[2] + terms[3])) +
+         ((terms[4] + terms[5]) + (terms[6] + terms[7]));
+}
+
+/// The threads that share a row of a contiguous matrix, whose width is a multiple of `vector_size`.
+/// Each keeps its `Vectors` vectors of columns, and takes row after row.
+///
+/// A block is whole warps wide, and has a row of threads for each row of the matrix that it takes
+/// at once. It has at most `MostThreads` threads.
+template <int Vectors, int MostThreads>
 class RowThreads {
  public:
   __device__ RowThreads(long long rows, int width) : rows_(rows), vectors_(width / vector_size) {}
@@ -61,11 +70,11 @@ class RowThreads {
   template <int Count>
   __device__ void sum(float (&values)[Count]) {
     // With two that take turns, one barrier is enough.
-    __shared__ float by_warp[2][Count][norm_threads / device::warp_threads];
-    const unsigned warps = blockDim.x / device::warp_threads;
+    __shared__ float by_warp[2][Count][MostThreads / warp_threads];
+    const unsigned warps = blockDim.x / warp_threads;
 #pragma unroll
     for (float& value : values) {
-      value = device::warp_sum(value);
+      value = warp_sum(value);
     }
     if (warps == 1) {
       return;
@@ -73,8 +82,8 @@ class RowThreads {
     turn_ ^= 1;
 #pragma unroll
     for (int at = 0; at < Count; ++at) {
-      if (device::lane_index() == 0) {
-        by_warp[turn_][at][threadIdx.y * warps + threadIdx.x / device::warp_threads] = values[at];
+      if (lane_index() == 0) {
+        by_warp[turn_][at][threadIdx.y * warps + threadIdx.x / warp_threads] = values[at];
       }
       values[at] = 0;
     }
@@ -94,8 +103,8 @@ class RowThreads {
   int turn_ = 0;
 };
 
-/// As many as the registers allow.
+/// For `for_each_row`: as many as the registers allow.
 template <typename T, int Vectors>
 inline constexpr int rows_ahead = 4 / (Vectors * static_cast<int>(sizeof(T)));
 
-}  // namespace opforge::transformer
+}  // namespace opforge::device

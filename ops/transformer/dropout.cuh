@@ -4,7 +4,7 @@
 #include "ops/device/vector.cuh"
 #include "ops/transformer/arguments.hpp"
 
-// What the layer's kernels do to 8 neighbouring elements. An index counts such vectors.
+// The layer's kernels take 8 neighbouring elements at a time. An index counts such vectors.
 
 namespace opforge::transformer {
 
@@ -12,11 +12,6 @@ using device::each;
 using device::Floats;
 using device::Vector;  // NOLINT(misc-unused-using-decls): the kernels use it.
 static_assert(vector_size == device::vector_size);
-
-__device__ inline float total(const Floats& terms) {
-  return ((terms[0] + terms[1]) + (terms[2] + terms[3])) +
-         ((terms[4] + terms[5]) + (terms[6] + terms[7]));
-}
 
 /// What it drops depends on the seed, the site and the index alone, so both passes agree.
 class Dropper {
@@ -43,24 +38,5 @@ class Dropper {
   const Dropout& dropout_;
   unsigned long long seed_;
 };
-
-/// Adds up the block's rows of threads, and writes the first `width` sums. Every thread calls it.
-template <int MostThreads>
-__device__ void write_partials(const Floats& own, float* partials, int width) {
-  __shared__ Floats by_thread[MostThreads];
-  const auto thread = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
-  const auto row_width = static_cast<int>(blockDim.x) * vector_size;
-  __syncthreads();
-  by_thread[thread] = own;
-  __syncthreads();
-  for (int column = thread; column < min(width, row_width);
-       column += static_cast<int>(blockDim.x * blockDim.y)) {
-    float sum = 0;
-    for (unsigned row = 0; row < blockDim.y; ++row) {
-      sum += by_thread[row * blockDim.x + column / vector_size][column % vector_size];
-    }
-    partials[column] = sum;
-  }
-}
 
 }  // namespace opforge::transformer
