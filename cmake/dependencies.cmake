@@ -1,4 +1,5 @@
 # Finds every dependency, and names all the missing ones at once.
+# A library that is linked needs its licence text in third-party-licences/.
 
 set(missing "")
 

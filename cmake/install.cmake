@@ -10,6 +10,10 @@ if(TARGET opforge_inspect)
   install(TARGETS opforge_inspect RUNTIME DESTINATION "${CMAKE_INSTALL_LIBDIR}/opforge")
 endif()
 install(DIRECTORY include/opforge TYPE INCLUDE)
+# A wheel has these in its metadata instead; see `license-files` in pyproject.toml.
+if(NOT SKBUILD)
+  install(DIRECTORY third-party-licences TYPE DOC)
+endif()
 
 install(EXPORT opforge NAMESPACE opforge:: FILE opforgeConfig.cmake DESTINATION "${package_folder}")
 write_basic_package_version_file(opforgeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 import pytest
+from licences import assert_has_every_licence
 from sandbox import BUILD, ROOT, SLOW_OPS
 
 
@@ -58,6 +59,10 @@ def test_a_project_outside_the_checkout_uses_it_through_find_package(box, prefix
     result = box.execute(project / "out/example_scale", project / "scale", status=1)
     assert "by code for sm_86" in result.stdout
     assert box.driver_log("launch") == ["sm_86 on 0"]
+
+
+def test_it_has_the_licence_of_every_linked_library(prefix):
+    assert_has_every_licence(prefix / "share/doc/opforge/third-party-licences")
 
 
 def test_the_library_exports_only_its_api(prefix):

@@ -9,6 +9,7 @@ import tarfile
 import venv
 
 import pytest
+from licences import TEXTS, assert_has_every_licence
 from sandbox import BUILD, ROOT
 
 FULL = os.environ.get("OPFORGE_TEST_FULL") == "1"
@@ -64,6 +65,16 @@ def test_the_sdist_has_every_source(sdist):
     files = [path for layer in layers for path in (ROOT / layer).rglob("*") if path.is_file()]
     needed = {str(path.relative_to(ROOT)) for path in files if path.suffix != ".pyc"}
     assert (needed | {"CMakeLists.txt", "toolchain.cmake", "pyproject.toml"}) - packed == set()
+
+
+def test_the_sdist_has_the_licence_of_every_linked_library(sdist, tmp_path):
+    shutil.unpack_archive(sdist, tmp_path)
+    assert_has_every_licence(next(tmp_path.glob(f"*/{TEXTS.name}")))
+
+
+def test_the_wheel_has_the_licence_of_every_linked_library(prefix):
+    (metadata,) = prefix.glob("lib/python*/site-packages/opforge-*.dist-info")
+    assert_has_every_licence(metadata / "licenses" / TEXTS.name)
 
 
 def test_the_command_works_and_has_what_ds_build_asked_for(box, prefix):
