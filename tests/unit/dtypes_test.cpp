@@ -112,7 +112,7 @@ TEST(HostDTypes, EveryEntryPointRefusesALaterTypeByName) {
   const LayerShape layer{.dtype = later};
   expect_refusal("the dtype", [&] { std::ignore = TransformerLayer::saved_bytes(layer); });
   expect_refusal("the dtype",
-                 [&] { std::ignore = TransformerLayer::backward_workspace_bytes(layer); });
+                 [&] { std::ignore = TransformerLayer::backward_workspace_bytes(layer, false); });
   expect_refusal("the dtype", [&] { TransformerLayer().forward(layer, {}, nullptr, {}); });
   expect_refusal("the dtype", [&] { TransformerLayer().backward(layer, {}, {}, {}); });
 }
