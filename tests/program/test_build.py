@@ -46,7 +46,7 @@ def test_attention_compiles(box, request, nvrtc, arch):
     for dtype, extras in [] if FULL else [("opforge::device::Bf16", "false"), ("float", "true")]:
         narrow = whole if extras == "true" else re.sub(r"\[kernels\.wide_.*\n(.+\n)+", "", whole)
         for axis, value in [("type", dtype), ("width", "64"), ("kind", extras)]:
-            narrow = re.sub(rf"axes\.{axis} = .*", f'axes.{axis} = {{ one = "{value}" }}', narrow)
+            narrow = re.sub(rf"(?m)^{axis} = .*", f'{axis} = {{ one = "{value}" }}', narrow)
         (op / "op.toml").write_text(narrow)
         log = box.run("build", op, "-I", ROOT, "--arch", arch, OPFORGE_LOG="debug").stderr
         spills = re.findall(r": compiled .* (\d+) spilled", log)
