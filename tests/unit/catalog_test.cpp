@@ -76,7 +76,7 @@ TEST_F(OpNames, ALaterOpLosesToAPathAndAReservedOneDoesNot) {
 TEST_F(OpNames, APrebuildOfAllTakesTheBuiltInOpBesideTheUsers) {
   Resolver resolver(settings);
   Strings chosen;
-  for (const OpToBuild& op : select_ops(resolver, catalog, {.ops = {"later"}, .all = true})) {
+  for (const OpToBuild& op : select_ops(resolver, catalog, {.all = true, .ops = {"later"}})) {
     chosen.push_back(formatted("{} {}", name_of(op.source->kind()), op.source->name()));
   }
   EXPECT_THAT(chosen, ElementsAre("folder later", "builtin first", "builtin later"));
