@@ -23,7 +23,9 @@ inline std::string printable(std::string_view text) {
     if (byte < ' ' && !is_space) {
       spell("\\x", byte);
     } else if (byte == 0x7f || is_high) {
-      shown.resize(shown.size() - (is_high && previous == 0xc2 ? 1 : 0));
+      if (is_high && previous == 0xc2) {
+        shown.pop_back();
+      }
       spell("\\u00", byte);
     } else {
       shown += text[at];
