@@ -8,6 +8,8 @@ foreach(suite unit gpu)
   file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cpp)
   add_executable(${suite}_tests ${sources})
   target_link_libraries(${suite}_tests PRIVATE opforge opforge_ops GTest::gmock GTest::gtest_main)
+  # The tests' own code takes longer to optimise than to run.
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 endforeach()
 
 # Tools for the tests in program/.
