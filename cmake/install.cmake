@@ -9,7 +9,10 @@ install(TARGETS opforge_helper RUNTIME DESTINATION "${CMAKE_INSTALL_LIBDIR}/opfo
 if(TARGET opforge_inspect)
   install(TARGETS opforge_inspect RUNTIME DESTINATION "${CMAKE_INSTALL_LIBDIR}/opforge")
 endif()
-install(DIRECTORY include/opforge TYPE INCLUDE)
+# The other headers in detail/ serve only the Python module.
+install(DIRECTORY include/opforge TYPE INCLUDE PATTERN detail EXCLUDE)
+install(FILES include/opforge/detail/arguments.hpp include/opforge/detail/printable.hpp
+  DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/opforge/detail")
 # A wheel has these in its metadata instead; see `license-files` in pyproject.toml.
 if(NOT SKBUILD)
   install(DIRECTORY third-party-licences TYPE DOC)

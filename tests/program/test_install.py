@@ -65,6 +65,14 @@ def test_it_has_the_licence_of_every_linked_library(prefix):
     assert_has_every_licence(prefix / "share/doc/opforge/third-party-licences")
 
 
+def test_it_has_only_the_headers_that_the_public_api_includes(prefix):
+    folder = prefix / "include"
+    command = ["c++", "-std=c++20", "-MM", "-I.", "opforge/opforge.hpp"]
+    included = subprocess.check_output(command, cwd=folder, text=True).split()
+    installed = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+    assert installed == {word for word in included if word.endswith(".hpp")}
+
+
 def test_the_library_exports_only_its_api(prefix):
     table = subprocess.check_output(
         ["nm", "-DC", "--defined-only", prefix / "lib/libopforge.so"], text=True
