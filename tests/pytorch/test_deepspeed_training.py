@@ -1,24 +1,17 @@
 """Unmodified DeepSpeed under its launchers, with OPFORGE_PATCH=1 and no way to compile anything."""
 
+import functools
 import json
 import os
 import re
-import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from training import free_port, only, without_compilers
 
 SCRIPTS = Path(__file__).parent / "scripts"
 ADAM = "opforge.ops.adam."
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
 
 
 def launcher(name, ranks):
@@ -60,48 +53,7 @@ def launcher(name, ranks):
 
 @pytest.fixture
 def python(tmp_path):
-    tools = tmp_path / "bin"
-    tools.mkdir()
-    for tool in filter(
-        None, map(shutil.which, ["df", "uname", "lscpu", "sh", "nvidia-smi", "which"])
-    ):
-        (tools / Path(tool).name).symlink_to(tool)
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("CUDA_HOME", "CUDA_PATH", "CC", "CXX")
-    }
-    env |= {
-        "PATH": str(tools),
-        "OPFORGE_PATCH": "1",
-        "TORCH_EXTENSIONS_DIR": str(tmp_path / "extensions"),
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
-        "HF_HUB_OFFLINE": "1",
-    }
-
-    def run(*arguments, **changes):
-        result = subprocess.run(
-            [sys.executable, *arguments],
-            env=env | changes,
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-            timeout=600,
-            check=False,
-        )
-        assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-6000:]
-        assert not (tmp_path / "extensions").exists()
-        return result.stdout
-
-    return run
-
-
-def only(device):
-    """The variables that show a process one GPU, or none."""
-    if device == "cpu":
-        return {"CUDA_VISIBLE_DEVICES": "", "DS_ACCELERATOR": "cpu"}
-    return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]}
+    return functools.partial(without_compilers(tmp_path), sys.executable)
 
 
 def assert_same_curve(losses, reference):
