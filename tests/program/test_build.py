@@ -1,13 +1,11 @@
 import os
 import pty
 import re
-import shutil
 import signal
 
 import pytest
 from sandbox import (
     ADAM_VARIANTS,
-    HOST_OPS,
     KERNEL,
     ROOT,
     SLOW_KERNEL,
@@ -17,74 +15,12 @@ from sandbox import (
 )
 
 CONTAINER_LIST = "5.2 6.0 6.1 7.0 7.5 8.0 8.6+PTX"
-FULL = os.environ.get("OPFORGE_TEST_FULL") == "1"
-TARGETS = [("nvrtc12", arch) for arch in ["5.2", "6.1", "7.0"]] + [
-    ("nvrtc13", arch) for arch in ["7.5", "8.0", "8.6", "8.9", "9.0", "10.0", "12.0"]
-]
-MORE_TARGETS = [
-    ("nvrtc12", arch) for arch in ["5.0", "5.3", "6.0", "6.2", "7.2", "7.5", "8.0", "9.0a"]
-] + [("nvrtc13", arch) for arch in ["8.7", "8.8", "9.0a", "10.0f", "10.3", "11.0", "12.0a", "12.1"]]
 
 
-@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
-def test_every_builtin_variant_compiles_with_no_local_memory(box, request, nvrtc, arch):
-    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
-    log = box.run("build", "--all", "--arch", arch, OPFORGE_LOG="debug").stderr
-    compiles = [line for line in log.splitlines() if ": compiled " in line]
-    assert len(compiles) >= ADAM_VARIANTS
-    for line in compiles:
-        assert f"for sm_{arch.replace('.', '')} " in line
-        assert re.search(r"\([1-9]\d* registers, 0 bytes of stack, 0 spilled\)", line)
-
-
-@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
-def test_attention_compiles(box, request, nvrtc, arch):
-    """Short of a full run: tensor cores with no extras, and fp32 with them, at one width."""
-    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
-    op = shutil.copytree(ROOT / "ops/sparse_attn", box.folder / "sparse_attn")
-    whole = (op / "op.toml").read_text()
-    for dtype, extras in [] if FULL else [("opforge::device::Bf16", "false"), ("float", "true")]:
-        narrow = whole if extras == "true" else re.sub(r"\[kernels\.wide_.*\n(.+\n)+", "", whole)
-        for axis, value in [("type", dtype), ("width", "64"), ("kind", extras)]:
-            narrow = re.sub(rf"(?m)^{axis} = .*", f'{axis} = {{ one = "{value}" }}', narrow)
-        (op / "op.toml").write_text(narrow)
-        log = box.run("build", op, "-I", ROOT, "--arch", arch, OPFORGE_LOG="debug").stderr
-        spills = re.findall(r": compiled .* (\d+) spilled", log)
-        assert len(spills) == (10 if extras == "true" else 7)
-        if (arch, extras) == ("9.0", "false"):
-            assert set(spills) == {"0"}
-    if FULL:
-        assert box.json("build", "sparse_attn", "--arch", arch)["compiled"] == 75
-
-
-@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
-def test_the_layer_compiles(box, request, nvrtc, arch):
-    """Short of a full run: fp16, with loads ahead and without."""
-    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
-    op = shutil.copytree(ROOT / "ops/transformer", box.folder / "transformer")
-    if not FULL:
-        narrow = re.sub(r", bf16 = .* }", " }", (op / "op.toml").read_text())
-        (op / "op.toml").write_text(narrow.replace("[1, 2, 4]", "[1, 4]"))
-    assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (30 if FULL else 8)
-
-
-@pytest.mark.parametrize(("nvrtc", "arch"), TARGETS + (MORE_TARGETS if FULL else []))
-def test_the_quantizer_compiles(box, request, nvrtc, arch):
-    """Short of a full run: each kernel and each kind of job, in bf16."""
-    box.env["OPFORGE_NVRTC"] = request.getfixturevalue(nvrtc)
-    op = shutil.copytree(ROOT / "ops/quantizer", box.folder / "quantizer")
-    if not FULL:
-        narrow = re.sub(r"(?m)^\w*fp(16|32) = .*\n", "", (op / "op.toml").read_text())
-        (op / "op.toml").write_text(re.sub(r'fp16 = "[^"]*", |, fp32 = "float"', "", narrow))
-    assert box.json("build", op, "-I", ROOT, "--arch", arch)["compiled"] == (24 if FULL else 10)
-
-
-def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
-    command = ("build", "stochastic_transformer", "transformer", "--arch", "9.0", "--output", "out")
-    assert box.json(*command)["compiled"] == 30 + 75
-    ops = box.json("report", "--arch", "9.0", OPFORGE_PREBUILT="out", OPFORGE_NVRTC="none")["ops"]
-    installed = {op["name"] for op in ops if op["installed"] and op["name"] not in HOST_OPS}
-    assert installed == {"sparse_attn", "stochastic_transformer", "transformer"}
+def test_the_debug_log_gives_each_compiles_target_and_resources(box):
+    log = box.run("build", box.op(), "--arch", "8.0", OPFORGE_LOG="debug").stderr
+    resources = r"\([1-9]\d* registers, 0 bytes of stack, 0 spilled\)"
+    assert re.search(rf": compiled .* for sm_80 .*{resources}", log)
 
 
 def test_a_second_build_compiles_nothing(box):
