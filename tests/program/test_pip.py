@@ -1,18 +1,25 @@
 """Installs with pip, into an environment of its own. It needs a package index."""
 
+import importlib.metadata
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
 import venv
+from pathlib import Path
 
 import pytest
 from licences import TEXTS, assert_has_every_licence
 from sandbox import BUILD, ROOT
 
 FULL = os.environ.get("OPFORGE_TEST_FULL") == "1"
+LAYERS = ["api", "builder", "cache", "cli", "cmake", "include", "ops", "python", "support"]
+PIP_BUILD = BUILD.with_name(BUILD.name + "-pip-test")
+USES_THE_DRIVER = re.compile(r"\b(CU[a-z_]|CUDA_(ERROR|SUCCESS)|cu[A-Z]|[dD]river(\(\)|&|\.\w+\())")
 
 
 def run(*command, status=0, **env):
@@ -36,33 +43,75 @@ def sdist(tmp_path_factory):
     return archive
 
 
+@pytest.fixture(scope="module")
+def build_requirements(tmp_path_factory):
+    """A folder with the nanobind and the cuda.h that pip chooses for a build."""
+    folder = tmp_path_factory.mktemp("requirements")
+    project = (ROOT / "pyproject.toml").read_text()
+    wanted = re.findall(r'(?m)^  "((?:nanobind|nvidia-cuda-runtime).*)",$', project)
+    assert len(wanted) == 2
+    run(sys.executable, "-m", "pip", "install", "--no-compile", "--target", folder, *wanted)
+    return folder
+
+
+def main_builds_commands():
+    return json.loads((BUILD / "compile_commands.json").read_text())
+
+
+def like_the_main_build(requirements):
+    """The variables that give a build the main one's commands, for which ccache has the objects."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    shared = [] if FULL else ["OPFORGE_cuda_INCLUDE"]
+    if (requirements / f"nanobind-{importlib.metadata.version('nanobind')}.dist-info").exists():
+        shared.append("nanobind_DIR")
+    settings = [re.search(rf"(?m)^{name}:.*", cache)[0] for name in shared]
+    settings.append(f"CMAKE_CXX_COMPILER_LAUNCHER={shutil.which('ccache') or ''}")
+    settings.append("CMAKE_COMPILE_WARNING_AS_ERROR=ON")
+    return {
+        "CXX": main_builds_commands()[0]["command"].split()[0],
+        "SKBUILD_CMAKE_ARGS": ";".join(f"-D{setting}" for setting in settings),
+        "SKBUILD_BUILD_DIR": str(PIP_BUILD),
+    }
+
+
 @pytest.fixture(scope="module", params=["checkout", "sdist", "git"] if FULL else ["checkout"])
-def prefix(request, tmp_path_factory):
+def prefix(request, tmp_path_factory, build_requirements):
     folder = tmp_path_factory.mktemp("pip") / "env"
     venv.create(folder, symlinks=True)
     env = {"DS_BUILD_FUSED_ADAM": "1", "TORCH_CUDA_ARCH_LIST": "3.5 8.0"}
     if request.param == "checkout":
         source = ROOT
-        # With the main build's compiler, paths and flags, ccache has most objects.
-        commands = json.loads((BUILD / "compile_commands.json").read_text())
-        env["CXX"] = commands[0]["command"].split()[0]
-        launcher = shutil.which("ccache") or ""
-        env["CMAKE_ARGS"] = (
-            f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher} -DCMAKE_COMPILE_WARNING_AS_ERROR=ON"
-        )
+        env |= like_the_main_build(build_requirements)
     else:
         source = (
             f"git+file://{ROOT}" if request.param == "git" else request.getfixturevalue("sdist")
         )
-    run(sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", source, **env)
+    pip = (sys.executable, "-m", "pip", "--python", folder / "bin/python")
+    try:
+        run(*pip, "install", source, **env)
+    finally:
+        shutil.rmtree(PIP_BUILD, ignore_errors=True)
     return folder
+
+
+def test_the_code_that_uses_the_driver_compiles_with_the_cuda_h_that_pip_brings(build_requirements):
+    """Only a full run builds all the rest with that header too."""
+    (header,) = build_requirements.glob("nvidia/*/include/cuda.h")
+    checked = set()
+    for entry in main_builds_commands():
+        source = Path(entry["file"])
+        name = source.relative_to(ROOT) if source.is_relative_to(ROOT) else source
+        if name.parts[0] in LAYERS and USES_THE_DRIVER.search(source.read_text()):
+            flags = shlex.split(entry["command"].partition(" -o ")[0])
+            run(*flags, f"-I{header.parent}", "-fsyntax-only", source)
+            checked.add(str(name))
+    assert "builder/probe/driver.cpp" in checked
 
 
 def test_the_sdist_has_every_source(sdist):
     with tarfile.open(sdist) as archive:
         packed = {name.partition("/")[2] for name in archive.getnames()}
-    layers = ["api", "builder", "cache", "cli", "cmake", "include", "ops", "python", "support"]
-    files = [path for layer in layers for path in (ROOT / layer).rglob("*") if path.is_file()]
+    files = [path for layer in LAYERS for path in (ROOT / layer).rglob("*") if path.is_file()]
     needed = {str(path.relative_to(ROOT)) for path in files if path.suffix != ".pyc"}
     assert (needed | {"CMakeLists.txt", "toolchain.cmake", "pyproject.toml"}) - packed == set()
 
