@@ -1,8 +1,9 @@
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from sandbox import ADAM_VARIANTS, KERNEL, ROOT, USE_OP, Sandbox, warnings_in
+from sandbox import ADAM_VARIANTS, BUILD, KERNEL, PROGRAM, ROOT, USE_OP, Sandbox, warnings_in
 
 DATA = ROOT / "tests/data"
 
@@ -89,10 +90,12 @@ def test_one_with_a_damaged_variant_is_neither_installed_nor_compatible(box, bun
 
 
 def test_one_built_from_other_sources_is_stale(box):
-    older = Path(shutil.copytree(ROOT / "ops/fused_adam", box.folder / "older"))
-    with (older / "adam.cuh").open("a") as source:
-        source.write("// another release\n")
-    box.compiles(older, "-I", ROOT, "--output", "out")
+    # Another release: the program, with one comment changed in the kernel that it embeds.
+    comment = re.search(rb"//.+", (ROOT / "ops/fused_adam/adam.cuh").read_bytes())[0]
+    older = box.file(PROGRAM.read_bytes().replace(comment, comment.swapcase()), "older/bin/opforge")
+    older.chmod(0o755)
+    (box.folder / "older/lib").symlink_to(BUILD / "lib")
+    box.execute(older, "build", "fused_adam", "--arch", "8.0", "--output", "out")
     row = box.adam_row("--arch", "8.0", OPFORGE_PREBUILT="out")
     assert (row["installed"], row["compatible"]) == (False, True)
     assert "is stale" in row["notes"][0]
