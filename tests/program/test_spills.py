@@ -71,6 +71,9 @@ def variants_of(box, op):
     manifest = (ROOT / "ops" / op / "op.toml").read_text()
     options = json.loads(re.search(r"(?m)^options = (.*)", manifest)[1])
     sources = box.run("source", op, "--arch", "9.0").stdout.replace('"op/', f'"ops/{op}/')
+    # A kernel from outside the op's folder goes by its file's name.
+    for path in re.findall(r'(?m)^source = "(ops/.*)"', manifest):
+        sources = sources.replace(f'"include/{Path(path).name}"', f'"{path}"')
     return [
         Variant(each[1], each[0], each[3], [*options, f"--gpu-architecture={each[2]}"])
         for each in re.finditer(r"(?s)// (.*?) for (\w+)\n.*?decltype\(&(.*?)\);\n", sources)
