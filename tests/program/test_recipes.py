@@ -80,6 +80,8 @@ def test_the_report_gives_each_cause_in_the_words_that_the_page_lists(bare, nvrt
     reasons.append(reason("--arch", "9.0"))
     reasons.append(reason("--arch", "6.1", OPFORGE_NVRTC=nvrtc13))
     reasons.append(reason("--arch", "9.0", OPFORGE_JIT=0))
+    ops = bare.json("report", "--arch", "9.0", OPFORGE_NVRTC=nvrtc13)["ops"]
+    reasons += [op["reason"] for op in ops if op["name"] == "transformer"]
     for gpus in ("", "90"):
         bare.fake_gpus(gpus, driver=12000)
         reasons.append(reason(OPFORGE_NVRTC=nvrtc13))
