@@ -303,9 +303,12 @@ CUresult cuKernelGetFunction(CUfunction* function, CUkernel kernel) {
              : check_runs(*reinterpret_cast<CUlibrary>(kernel), context_stack.back()->device);
 }
 
-CUresult cuKernelSetAttribute(CUfunction_attribute /*attribute*/, int /*value*/,
-                              CUkernel /*kernel*/, CUdevice /*device*/) {
-  return CUDA_SUCCESS;
+CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkernel /*kernel*/,
+                              CUdevice /*device*/) {
+  constexpr int most_shared_bytes = 227 * 1024;  // An H100's.
+  const bool is_too_much =
+      attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value > most_shared_bytes;
+  return is_too_much ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*grid_y*/,
