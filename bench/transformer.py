@@ -134,17 +134,6 @@ def bench_layers(with_deepspeed: bool) -> None:
     )
 
 
-def bench_host() -> None:
-    """With so few tokens, the host is the limit."""
-    step = step_of(layer_from(opforge.ops.transformer), 1, 16)
-    x = torch.ones(1, device="cuda", requires_grad=True)
-    times = [milliseconds(step), milliseconds(lambda: torch.autograd.grad(2 * x, x))]
-    with torch.autograd.set_multithreading_enabled(False):
-        times.append(milliseconds(step))
-    header = ("A step on 16 tokens", "The gradient of 2 * x", "The step without autograd's thread")
-    print_table(header, [[f"{ms:.2f} ms" for ms in times]])
-
-
 def bench_kernels() -> None:
     """With 134 MB in each of the narrowest matrices."""
     batch, length = 512, 128
@@ -197,7 +186,6 @@ def main() -> None:
     if os.environ.get("OPFORGE_PATCH") == "1":
         sys.exit("Unset OPFORGE_PATCH, which would put our layer in the place of DeepSpeed's.")
     bench_layers(not arguments.no_deepspeed)
-    bench_host()
     bench_kernels()
     with tempfile.TemporaryDirectory() as cache:
         cold = answer([sys.executable, __file__, "--first-call"], Path(cache))["s"]

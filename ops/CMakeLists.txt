@@ -1,5 +1,19 @@
 opforge_layer(ops opforge_builder deps::uring)
 
+# A folder with an op.cpp is in the catalog. See folder.hpp.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */op.cpp)
+list(TRANSFORM folders REPLACE "/op.cpp$" "_folder")
+list(JOIN folders "();\nOpFolder " declarations)
+list(JOIN folders ", " names)
+file(CONFIGURE OUTPUT op_folders.hpp CONTENT "#pragma once
+#include <array>
+namespace opforge::internal {
+OpFolder ${declarations}();
+inline constexpr std::array op_folders = {${names}};
+}
+")
+target_include_directories(opforge_ops PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+
 # What NVRTC reads: each op's manifest, its kernels, and the arguments that they share with the host.
 # And for old records, where its kernels have moved to.
 opforge_embed(opforge_ops embedded_files ops/catalog.hpp "${PROJECT_SOURCE_DIR}"

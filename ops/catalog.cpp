@@ -1,71 +1,36 @@
 #include "ops/catalog.hpp"
 
-#include <array>
+#include <algorithm>
 
-#include "ops/async_io/queue.hpp"
-#include "ops/attention/launcher.hpp"
-#include "ops/cpu_optimizers/launcher.hpp"
-#include "ops/fused_adam/launcher.hpp"
-#include "ops/fused_lamb/launcher.hpp"
-#include "ops/quantizer/launcher.hpp"
-#include "ops/transformer/launcher.hpp"
-#include "ops/utils/concatenate.hpp"
+#include "ops/folder.hpp"
 
 namespace opforge::internal {
 
+// Neither list is ever destroyed, since a daemon thread may be in an op at exit.
+
 Catalog builtin_catalog() {
-  static constexpr std::array<std::string_view, 2> of_layer = {"transformer", "sparse_attn"};
-  static constexpr std::array ops = {
-      BuiltinOp{.name = "async_io",
-                .build_variable = "DS_BUILD_AIO",
-                .self_check = check_async_io,
-                .on_host = true,
-                .reserves_name = true},
-      BuiltinOp{.name = "cpu_adagrad",
-                .build_variable = "DS_BUILD_CPU_ADAGRAD",
-                .self_check = check_cpu_adagrad,
-                .on_host = true,
-                .reserves_name = true},
-      BuiltinOp{.name = "cpu_adam",
-                .build_variable = "DS_BUILD_CPU_ADAM",
-                .self_check = check_cpu_adam,
-                .on_host = true,
-                .reserves_name = true},
-      BuiltinOp{.name = "fused_adam",
-                .build_variable = "DS_BUILD_FUSED_ADAM",
-                .self_check = check_fused_adam,
-                .reserves_name = true},
-      BuiltinOp{.name = "fused_lamb",
-                .build_variable = "DS_BUILD_FUSED_LAMB",
-                .self_check = check_fused_lamb,
-                .reserves_name = true},
-      BuiltinOp{.name = "quantizer",
-                .build_variable = "DS_BUILD_QUANTIZER",
-                .self_check = check_quantizer,
-                .reserves_name = true},
-      BuiltinOp{.name = "sparse_attn",
-                .build_variable = "DS_BUILD_SPARSE_ATTN",
-                .self_check = check_sparse_attn,
-                .reserves_name = true},
-      BuiltinOp{.name = "stochastic_transformer",
-                .build_variable = "DS_BUILD_STOCHASTIC_TRANSFORMER",
-                .self_check = check_transformer,
-                .parts = of_layer,
-                .needs_cublaslt = true,
-                .reserves_name = true},
-      BuiltinOp{.name = "transformer",
-                .build_variable = "DS_BUILD_TRANSFORMER",
-                .self_check = check_transformer,
-                .parts = of_layer,
-                .needs_cublaslt = true,
-                .reserves_name = true},
-      BuiltinOp{.name = "utils",
-                .build_variable = "DS_BUILD_UTILS",
-                .self_check = check_utils,
-                .on_host = true,
-                .reserves_name = true},
-  };
-  return {.ops = ops, .files = embedded_files()};
+  static const auto* const ops = [] {
+    auto* all = new std::vector<BuiltinOp>;
+    for (const auto& folder : op_folders) {
+      std::ranges::copy(folder().ops, std::back_inserter(*all));
+    }
+    std::ranges::sort(*all, {}, &BuiltinOp::name);
+    return all;
+  }();
+  return {.ops = *ops, .files = embedded_files()};
+}
+
+std::span<const Declaration> builtin_functions() {
+  static const auto* const functions = [] {
+    auto* all = new std::vector<Declaration>;
+    for (const auto& folder : op_folders) {
+      for (const auto& [name, describe] : folder().functions) {
+        all->push_back(describe(name));
+      }
+    }
+    return all;
+  }();
+  return *functions;
 }
 
 }  // namespace opforge::internal

@@ -14,7 +14,13 @@ include(CheckIPOSupported)
 check_ipo_supported(RESULT has_lto)
 set_target_properties(_native PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${has_lto})
 
+# The type stub is written from the built module.
+set(stub "${PROJECT_BINARY_DIR}/python/opforge/_native.pyi")
+nanobind_add_stub(_native_stub MODULE _native OUTPUT "${stub}" PYTHON_PATH $<TARGET_FILE_DIR:_native>
+  DEPENDS _native)
+
 if(SKBUILD)
+  install(FILES "${stub}" DESTINATION .)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS _native LIBRARY DESTINATION .)
   install(FILES opforge_patch.pth DESTINATION "${SKBUILD_PLATLIB_DIR}")

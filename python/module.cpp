@@ -3,9 +3,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "python/functions/binding.hpp"
 #include "python/interruption.hpp"
 #include "python/kernels/launcher.hpp"
 #include "python/optimizers/batch.hpp"
+#include "python/storage_hold.hpp"
 
 namespace nb = nanobind;
 
@@ -50,8 +52,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   opforge::python::bind_adam(module);
   opforge::python::bind_lamb(module);
   opforge::python::bind_adagrad(module);
-  opforge::python::bind_attention(module);
-  opforge::python::bind_transformer(module);
-  opforge::python::bind_quantizer(module);
-  opforge::python::bind_host_ops(module);
+  opforge::python::bind_functions(module);
+  opforge::python::bind_storage_hold(module);
+  module.def("bump_version", [](nb::handle tensor) { opforge::python::Version(tensor).bump(); });
 }

@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <bit>
 #include <cstdint>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
-
-#include "python/addresses.hpp"
+#include <utility>
 
 namespace opforge::python {
 namespace {
@@ -52,11 +52,11 @@ void free_unless_held(void* context) {
 }
 
 void* data_of(nb::handle storage) {
-  return at<void>(nb::cast<Address>(storage.attr("data_ptr")()));
+  return std::bit_cast<void*>(nb::cast<std::uintptr_t>(storage.attr("data_ptr")()));
 }
 
 Owner* owner_at(nb::handle storage, std::size_t offset) {
-  return at<Owner>(nb::cast<Address>(storage.attr("_cdata")) + offset);
+  return std::bit_cast<Owner*>(nb::cast<std::uintptr_t>(storage.attr("_cdata")) + offset);
 }
 
 /// Where a storage's record has its Owner. That is not promised, so it is looked for in a real
@@ -121,6 +121,12 @@ StorageHold::~StorageHold() {
     registry().by_context.erase(context_);
   }
   // Otherwise the memory has gone to another owner, who frees it through `free_unless_held`.
+}
+
+void bind_storage_hold(nb::module_& module) {
+  nb::class_<StorageHold>(module, "StorageHold")
+      .def(nb::init<nb::object>())
+      .def_prop_ro("is_effective", &StorageHold::is_effective);
 }
 
 }  // namespace opforge::python

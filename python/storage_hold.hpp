@@ -36,4 +36,6 @@ class StorageHold {
   void* context_ = nullptr;
 };
 
+void bind_storage_hold(nb::module_& module);
+
 }  // namespace opforge::python

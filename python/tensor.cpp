@@ -22,26 +22,16 @@ struct Torch {
   nb::object is_conj = tensor_type.attr("is_conj");
   nb::object is_inference = tensor_type.attr("is_inference");
   nb::object increment_version = module.attr("autograd").attr("graph").attr("increment_version");
-  /// A PyTorch without CUDA has none.
-  nb::object raw_stream = native({"_cuda_getCurrentRawStream"});
   /// In the order of Tensor::Element.
   std::array<nb::object, 6> dtypes = {module.attr("float32"),  module.attr("float16"),
                                       module.attr("bfloat16"), module.attr("int64"),
                                       module.attr("int8"),     module.attr("uint8")};
-  /// What torch.compile allocates with, on the current device. It skips the dispatcher.
-  nb::object empty_strided = native({"_dynamo", "guards", "_empty_strided_cuda"});
-  nb::object current_device = native({"_cuda_getDevice"});
+  nb::object versions = nb::module_::import_("opforge._torch_versions");
+  nb::object raw_stream = versions.attr("raw_stream");
+  nb::object empty_strided = versions.attr("empty_strided");
+  nb::object current_device = versions.attr("current_device");
   std::optional<TorchAbi> abi =
       std::getenv("OPFORGE_TEST_OLD_TORCH") == nullptr ? TorchAbi::find(module) : std::nullopt;
-
-  /// What lies at that path in `torch._C`, or None.
-  [[nodiscard]] nb::object native(std::initializer_list<const char*> path) const {
-    nb::object found = module.attr("_C");
-    for (const char* name : path) {
-      found = nb::getattr(found, name, nb::none());
-    }
-    return found;
-  }
 };
 
 /// The GIL guards it, which a static's own guard could deadlock with. It outlives the interpreter.
@@ -61,17 +51,6 @@ std::string device_text(int device) {
   return device == on_host ? "cpu" : "cuda:" + std::to_string(device);
 }
 
-nb::object tuple_of(const Shape& numbers) {
-  nb::object tuple = nb::steal(PyTuple_New(std::ssize(numbers)));
-  if (!tuple.is_valid()) {
-    throw nb::python_error();
-  }
-  for (Py_ssize_t index = 0; index < std::ssize(numbers); ++index) {
-    PyTuple_SetItem(tuple.ptr(), index, nb::cast(numbers[index]).release().ptr());
-  }
-  return tuple;
-}
-
 void read_slowly(Tensor& tensor) {
   const nb::handle object = tensor.object;
   if (!nb::isinstance(object, torch().tensor_type)) {
@@ -82,18 +61,11 @@ void read_slowly(Tensor& tensor) {
   if (!nb::object(object.attr("layout")).is(torch().module.attr("strided"))) {
     throw std::runtime_error(tensor.name.text() + " is sparse, and must be dense");
   }
-  tensor.device =
-      nb::cast<bool>(object.attr("is_cuda")) ? nb::cast<int>(object.attr("get_device")()) : on_host;
-  if (tensor.device == on_host && !nb::cast<bool>(object.attr("is_cpu"))) {
-    throw nb::value_error((tensor.name.text() + " is on " + text_of(object.attr("device")) +
-                           ", and must be on the CPU or a CUDA device")
-                              .c_str());
+  tensor.device = place_of(object);
+  tensor.element = element_of(nb::object(object.attr("dtype")));
+  if (tensor.device == elsewhere) {
+    return;
   }
-  const nb::object dtype = object.attr("dtype");
-  const auto& dtypes = torch().dtypes;
-  tensor.element = static_cast<Tensor::Element>(
-      std::ranges::find_if(dtypes, [&](const nb::object& known) { return known.is(dtype); }) -
-      dtypes.begin());
   tensor.count = nb::cast<std::int64_t>(object.attr("numel")());
   tensor.contiguous = nb::cast<bool>(object.attr("is_contiguous")());
   tensor.data = std::bit_cast<void*>(nb::cast<std::uintptr_t>(object.attr("data_ptr")()));
@@ -118,6 +90,16 @@ bool Tensor::is_one(nb::handle object) {
 }
 
 Tensor Tensor::of(nb::handle object, const ArgumentName& name) {
+  Tensor tensor = anywhere(object, name);
+  if (tensor.device == elsewhere) {
+    throw nb::value_error((name.text() + " is on " + text_of(object.attr("device")) +
+                           ", and must be on the CPU or a CUDA device")
+                              .c_str());
+  }
+  return tensor;
+}
+
+Tensor Tensor::anywhere(nb::handle object, const ArgumentName& name) {
   Tensor tensor{.object = object, .name = name};
   const auto& abi = torch().abi;
   if (!abi || !abi->read(tensor)) {
@@ -130,15 +112,26 @@ Tensor Tensor::of(nb::handle object, const ArgumentName& name) {
   return tensor;
 }
 
+Geometry Tensor::geometry(Shape& room) const {
+  Geometry found;
+  if (const auto& abi = torch().abi; abi && abi->read_geometry(object, found)) {
+    return found;
+  }
+  room = nb::cast<Shape>(object.attr("shape"));
+  const std::size_t rank = room.size();
+  std::ranges::copy(nb::cast<Shape>(object.attr("stride")()), std::back_inserter(room));
+  return {std::span(room).first(rank), std::span(room).last(rank)};
+}
+
 Shape Tensor::shape() const {
-  Shape sizes;
-  const auto& abi = torch().abi;
-  return abi && abi->read_shape(object, sizes) ? sizes : nb::cast<Shape>(object.attr("shape"));
+  Shape room;
+  const std::span sizes = geometry(room).sizes;
+  return {sizes.begin(), sizes.end()};
 }
 
 Axes Tensor::axes() const {
-  const auto strides = nb::cast<Shape>(object.attr("stride")());
-  const Shape sizes = shape();
+  Shape room;
+  const auto [sizes, strides] = geometry(room);
   Axes found;
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] != 1) {
@@ -168,7 +161,7 @@ void Tensor::require_dtype(bool acceptable, const std::string& wanted) const {
 
 void Tensor::require_element(Element wanted) const {
   if (element != wanted) {
-    require_dtype(false, text_of(torch().dtypes.at(static_cast<std::size_t>(wanted))));
+    require_dtype(false, text_of(torch_dtype(wanted)));
   }
 }
 
@@ -201,7 +194,11 @@ Tensor Tensor::companion(nb::handle other_object, const char* role) const {
 }
 
 void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
-  if (const auto& abi = torch().abi) {
+  if (part == Part::object) {
+    for (const nb::handle object : objects) {
+      prefetch_bytes(object.ptr(), 32);
+    }
+  } else if (const auto& abi = torch().abi) {
     for (const nb::handle object : objects) {
       abi->prefetch(object, part);
     }
@@ -222,22 +219,33 @@ void Version::bump() const {
   }
 }
 
-NewTensor new_tensor(const Shape& shape, Tensor::Element element, int device) {
-  const nb::object sizes = tuple_of(shape);
-  const nb::object& dtype = torch().dtypes.at(static_cast<std::size_t>(element));
-  nb::object object;
+nb::object new_tensor(const Geometry& geometry, Tensor::Element element, int device) {
+  const auto to_int = [](std::int64_t number) { return nb::int_(number); };
+  const nb::object sizes = tuple_of(geometry.sizes, to_int);
   if (const auto& abi = torch().abi; abi && abi->can_read() && !torch().empty_strided.is_none() &&
                                      nb::cast<int>(torch().current_device()) == device) {
-    Shape strides(shape.size(), 1);
-    for (std::size_t axis = shape.size(); axis > 1; --axis) {
-      strides[axis - 2] = strides[axis - 1] * std::max<std::int64_t>(shape[axis - 1], 1);
-    }
-    object = torch().empty_strided(sizes, tuple_of(strides), dtype);
-  } else {
-    object = torch().module.attr("empty")(sizes, nb::arg("dtype") = dtype,
-                                          nb::arg("device") = device_text(device));
+    return torch().empty_strided(sizes, tuple_of(geometry.strides, to_int), torch_dtype(element));
   }
-  return {object, Tensor::of(object, {"a result"}).data};
+  return torch().module.attr("empty")(sizes, nb::arg("dtype") = torch_dtype(element),
+                                      nb::arg("device") = device_text(device));
+}
+
+Tensor::Element element_of(nb::handle dtype) {
+  const auto& dtypes = torch().dtypes;
+  return static_cast<Tensor::Element>(
+      std::ranges::find_if(dtypes, [&](const nb::object& known) { return known.is(dtype); }) -
+      dtypes.begin());
+}
+
+nb::handle torch_dtype(Tensor::Element element) {
+  return torch().dtypes.at(static_cast<std::size_t>(element));
+}
+
+int place_of(nb::handle tensor) {
+  if (nb::cast<bool>(tensor.attr("is_cuda"))) {
+    return nb::cast<int>(tensor.attr("device").attr("index"));
+  }
+  return nb::cast<bool>(tensor.attr("is_cpu")) ? on_host : elsewhere;
 }
 
 void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element element,
@@ -260,7 +268,6 @@ nb::object imported(const char* module) {
 }
 
 Stream current_stream(int device) {
-  // The public torch.cuda.current_stream takes 5 us, and this 0.1.
   return std::bit_cast<Stream>(nb::cast<std::uintptr_t>(torch().raw_stream(device)));
 }
 

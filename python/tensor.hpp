@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "opforge/dtype.hpp"
 #include "opforge/launch.hpp"
+#include "ops/call/declaration.hpp"
 
 // The one adapter between PyTorch's tensors and every op. It links nothing of PyTorch's.
 
@@ -18,6 +20,8 @@ namespace opforge::python {
 namespace nb = nanobind;
 
 inline constexpr int on_host = -1;
+/// On neither the CPU nor a CUDA device.
+inline constexpr int elsewhere = -2;
 
 /// Why a lazy tensor is refused, to follow its name.
 inline constexpr const char* lazy_tensor_reason =
@@ -27,6 +31,11 @@ inline constexpr const char* lazy_tensor_reason =
 using Shape = std::vector<std::int64_t>;
 /// The stride and the size of each axis that has more than one element.
 using Axes = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
+struct Geometry {
+  std::span<const std::int64_t> sizes;
+  std::span<const std::int64_t> strides;
+};
 
 /// Says which argument a tensor is, at no cost until there is an error.
 struct ArgumentName {
@@ -38,10 +47,20 @@ struct ArgumentName {
   [[nodiscard]] std::string text() const;
 };
 
+/// A hint that the memory will soon be read. It need not be valid.
+inline void prefetch_bytes(const void* start, std::size_t size) {
+  constexpr std::size_t cache_line = 64;
+  const auto* bytes = static_cast<const std::byte*>(start);
+  for (std::size_t offset = 0; offset < size; offset += cache_line) {
+    __builtin_prefetch(bytes + offset);
+  }
+  __builtin_prefetch(bytes + size - 1);
+}
+
 /// A view of a tensor's memory. It does not keep the tensor alive.
 struct Tensor {
-  enum class Element : std::uint8_t { fp32, fp16, bf16, int64, int8, uint8, other };
-  enum class Part : std::uint8_t { record, storage, autograd };
+  using Element = internal::Element;
+  enum class Part : std::uint8_t { object, record, storage, autograd, gradient, gradient_object };
 
   nb::handle object;
   ArgumentName name;
@@ -54,12 +73,15 @@ struct Tensor {
   /// It has the negative or the conjugate bit, so its values are not what its memory holds.
   bool is_lazy = false;
 
-  static constexpr Element element_of(DType dtype) { return static_cast<Element>(dtype); }
   /// It does not import PyTorch.
   static bool is_one(nb::handle object);
   /// Raises unless it is a strided tensor on the CPU or a CUDA device.
   static Tensor of(nb::handle object, const ArgumentName& name);
+  /// The same, but one that is `elsewhere` is given with no data.
+  static Tensor anywhere(nb::handle object, const ArgumentName& name);
 
+  /// It lies in the tensor itself, or else in `room`.
+  [[nodiscard]] Geometry geometry(Shape& room) const;
   [[nodiscard]] Shape shape() const;
   [[nodiscard]] Axes axes() const;
   /// Raises TypeError unless it is fp32, fp16 or bf16.
@@ -77,8 +99,8 @@ struct Tensor {
   [[nodiscard]] Tensor companion(nb::handle other_object, const char* role) const;
 
   /// A hint that these will soon be read. Reading thousands of tensors is mostly waiting for
-  /// memory.
-  /// The record leads to the other parts, so ask for it first.
+  /// memory. The Python object leads to the record, and the record to the other parts, so ask for
+  /// them in that order.
   static void prefetch(std::initializer_list<nb::handle> objects, Part part);
 };
 
@@ -98,13 +120,25 @@ class Version {
   nb::handle tensor_;
 };
 
-struct NewTensor {
-  nb::object object;
-  void* data = nullptr;
-};
+/// A tensor on a GPU, with whatever its memory held. The geometry must be a contiguous one.
+nb::object new_tensor(const Geometry& geometry, Tensor::Element element, int device);
 
-/// A contiguous one on a GPU, with whatever its memory held.
-NewTensor new_tensor(const Shape& shape, Tensor::Element element, int device);
+Tensor::Element element_of(nb::handle dtype);
+nb::handle torch_dtype(Tensor::Element element);
+/// A CUDA ordinal, `on_host` or `elsewhere`.
+int place_of(nb::handle tensor);
+
+/// A tuple of `convert(item)`.
+nb::object tuple_of(const auto& items, const auto& convert) {
+  nb::object tuple = nb::steal(PyTuple_New(std::ssize(items)));
+  if (!tuple.is_valid()) {
+    throw nb::python_error();
+  }
+  for (Py_ssize_t index = 0; index < std::ssize(items); ++index) {
+    PyTuple_SetItem(tuple.ptr(), index, convert(items[index]).release().ptr());
+  }
+  return tuple;
+}
 
 /// The address of one `element` on `device`; null for None.
 void* device_scalar(nb::handle object, const ArgumentName& name, Tensor::Element element,

@@ -11,6 +11,7 @@ namespace {
 
 /// In a tensor's version, the count follows a virtual table and the counts of references.
 constexpr std::size_t count_offset = 16;
+constexpr std::size_t record_bytes = 176;
 
 template <typename Function>
 bool look_up(void* library, const std::string& name, Function*& function) {
@@ -66,6 +67,7 @@ void TorchAbi::bind_c_functions(void* library) {
   bind(count_, "get_numel");
   bind(rank_, "get_dim");
   bind(sizes_, "get_sizes");
+  bind(strides_, "get_strides");
   bind(contiguous_, "is_contiguous");
   bind(data_, "get_data_ptr");
   strided_ = constant("layout_strided");
@@ -75,10 +77,11 @@ void TorchAbi::bind_c_functions(void* library) {
              constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8")};
 }
 
-// Each name spells out that the function takes a `const at::Tensor&`.
+// Each name spells out what the function takes: a `const at::Tensor&`, or a record as `this`.
 void TorchAbi::bind_cpp_functions(void* library) {
   has_cpp_functions_ = look_up(library, "_ZN2at6native6is_negERKNS_6TensorE", is_neg_) &&
                        look_up(library, "_ZN2at6native7is_conjERKNS_6TensorE", is_conj_);
+  look_up(library, "_ZNK3c1010TensorImpl4gradEv", gradient_of_);
 }
 
 // Raising thousands of versions through their tensors would read each tensor's record a second
@@ -125,14 +128,16 @@ bool TorchAbi::read(Tensor& tensor) const {
   return tensor.data != nullptr;
 }
 
-bool TorchAbi::read_shape(nb::handle object, Shape& shape) const {
+bool TorchAbi::read_geometry(nb::handle object, Geometry& geometry) const {
   const void* handle = static_cast<const void*>(handle_of(object));
   std::int64_t rank = 0;
   std::int64_t* sizes = nullptr;
-  if (!can_read_ || handle == nullptr || rank_(handle, &rank) != 0 || sizes_(handle, &sizes) != 0) {
+  std::int64_t* strides = nullptr;
+  if (!can_read_ || handle == nullptr || rank_(handle, &rank) != 0 || sizes_(handle, &sizes) != 0 ||
+      strides_(handle, &strides) != 0) {
     return false;
   }
-  shape.assign(sizes, sizes + rank);
+  geometry = {{sizes, sizes + rank}, {strides, strides + rank}};
   return true;
 }
 
@@ -161,15 +166,28 @@ void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {
   if (handle == nullptr) {
     return;
   }
-  // The record takes three cache lines. Its third and fourth words point to its storage and to its
-  // gradient's holder. Were that to change, nothing would break: any address may be prefetched.
+  // A record's third and fourth words point to its storage and to its gradient's holder, and the
+  // second after its version to its Python object. Were that to change, nothing would break: any
+  // address may be prefetched.
   const auto* words = static_cast<const void* const*>(*handle);
-  if (part == Tensor::Part::record) {
-    for (const std::size_t word : {0, 8, 16}) {
-      __builtin_prefetch(static_cast<const void*>(words + word));
+  if (part == Tensor::Part::gradient || part == Tensor::Part::gradient_object) {
+    if (gradient_of_ == nullptr) {
+      return;
     }
-  } else {
-    __builtin_prefetch(words[part == Tensor::Part::storage ? 2 : 3]);
+    words = static_cast<const void* const*>(*gradient_of_(*handle));
+  }
+  switch (part) {
+    case Tensor::Part::storage:
+      prefetch_bytes(words[2], 64);
+      break;
+    case Tensor::Part::autograd:
+      prefetch_bytes(words[3], 48);
+      break;
+    case Tensor::Part::gradient_object:
+      prefetch_bytes(words[version_word_ + 2], 32);
+      break;
+    default:
+      prefetch_bytes(static_cast<const void*>(words), record_bytes);
   }
 }
 

@@ -24,7 +24,7 @@ class TorchAbi {
   /// These are false if a function is lacking, and for whatever is out of the ordinary. Python must
   /// then do it, or explain.
   bool read(Tensor& tensor) const;
-  bool read_shape(nb::handle object, Shape& shape) const;
+  bool read_geometry(nb::handle object, Geometry& geometry) const;
   bool read_bits(Tensor& tensor) const;
   /// The counter is null if the tensor has none.
   bool find_counter(nb::handle object, std::uint32_t*& counter) const;
@@ -50,6 +50,8 @@ class TorchAbi {
   bool has_cpp_functions_ = false;
   bool (*is_neg_)(const void* tensor) = nullptr;
   bool (*is_conj_)(const void* tensor) = nullptr;
+  /// Returns the address of an `at::Tensor`, which has a record even if there is no gradient.
+  const void* const* (*gradient_of_)(const void* record) = nullptr;
 
   /// Which word of a tensor's record points to its version; 0 if that is not known.
   std::size_t version_word_ = 0;
@@ -62,6 +64,7 @@ class TorchAbi {
   Getter<std::int64_t> count_ = nullptr;
   Getter<std::int64_t> rank_ = nullptr;
   Getter<std::int64_t*> sizes_ = nullptr;
+  Getter<std::int64_t*> strides_ = nullptr;
   Getter<bool> contiguous_ = nullptr;
   Getter<void*> data_ = nullptr;
   std::int32_t strided_ = 0;

@@ -12,12 +12,8 @@ namespace opforge {
 
 namespace internal {
 class AttentionLauncher;
-class BlockLauncher;
 class BlockLayout;
 }  // namespace internal
-namespace detail {
-struct BlockOps;
-}
 
 /// Which blocks of keys each block of queries attends to. Copies share it, and so may threads.
 ///
@@ -125,9 +121,9 @@ class OPFORGE_API Attention {
                 const AttentionGradients& gradients, const AttentionOptions& options = {}) const;
 
  private:
-  friend struct detail::BlockOps;
   std::shared_ptr<const internal::AttentionLauncher> launcher_;
-  std::shared_ptr<const internal::BlockLauncher> blocks_;
+  /// Unused. Programs that are already compiled expect an object of this size.
+  std::shared_ptr<const void> reserved_;
 };
 
 }  // namespace opforge

@@ -13,10 +13,6 @@
 
 namespace opforge {
 
-namespace detail {
-class Quantizer;
-}
-
 namespace internal {
 class Module;
 class Session;
@@ -126,7 +122,6 @@ class OPFORGE_API Builder {
   friend class FusedLamb;
   friend class GradientClipper;
   friend class TransformerLayer;
-  friend class detail::Quantizer;
 
   std::shared_ptr<internal::Session> session_;
 };

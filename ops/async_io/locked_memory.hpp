@@ -5,7 +5,7 @@
 
 namespace opforge::internal {
 
-/// See opforge::detail::lock_in_memory.
+/// Keeps the pages in RAM. Where the limit on locked memory forbids that, it warns once.
 void lock_pages(std::span<std::byte> memory);
 void unlock_pages(std::span<std::byte> memory);
 

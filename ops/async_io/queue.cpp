@@ -18,7 +18,7 @@ namespace {
 /// Without io_uring, each block in flight takes a thread.
 constexpr std::size_t most_blocking_threads = 64;
 
-std::vector<std::unique_ptr<IoChannel>> channels_for(const detail::IoSettings& settings) {
+std::vector<std::unique_ptr<IoChannel>> channels_for(const IoSettings& settings) {
   std::vector<std::unique_ptr<IoChannel>> channels;
   while (channels.size() < settings.threads) {
     auto ring = ring_channel(settings.queue_depth);
@@ -41,7 +41,7 @@ std::vector<std::unique_ptr<IoChannel>> channels_for(const detail::IoSettings& s
 
 class IoQueue::Workers {
  public:
-  explicit Workers(const detail::IoSettings& settings)
+  explicit Workers(const IoSettings& settings)
       : block_size_((settings.block_size + io_page_size - 1) / io_page_size * io_page_size) {
     for (auto& channel : channels_for(settings)) {
       try {
@@ -153,7 +153,7 @@ class IoQueue::Workers {
   std::vector<std::jthread> threads_;
 };
 
-IoQueue::IoQueue(const detail::IoSettings& settings) : settings_(settings) {}
+IoQueue::IoQueue(const IoSettings& settings) : settings_(settings) {}
 
 IoQueue::~IoQueue() {
   forget_inherited_workers();
@@ -176,7 +176,7 @@ IoQueue::Workers& IoQueue::workers() {
   return *workers_;
 }
 
-std::shared_ptr<IoRequest> IoQueue::start(const detail::Transfer& transfer) {
+std::shared_ptr<IoRequest> IoQueue::start(const Transfer& transfer) {
   Workers& own = workers();
   auto request = std::make_shared<IoRequest>(transfer);
   own.start(request);

@@ -14,7 +14,7 @@ namespace {
 /// What O_DIRECT asks of memory on most disks. One that asks more refuses, and gets the cache.
 constexpr std::uintptr_t direct_alignment = 512;
 
-File open_for(const detail::Transfer& transfer) {
+File open_for(const Transfer& transfer) {
   const int access = transfer.writes ? O_WRONLY : O_RDONLY;
   if (transfer.descriptor < 0) {
     return File::open(transfer.path, transfer.writes ? access | O_CREAT : access, 0600);
@@ -39,7 +39,7 @@ std::uintptr_t address_of(std::span<std::byte> memory) {
 
 }  // namespace
 
-IoRequest::IoRequest(const detail::Transfer& transfer)
+IoRequest::IoRequest(const Transfer& transfer)
     : writes_(transfer.writes),
       memory_(transfer.memory),
       offset_(transfer.offset),

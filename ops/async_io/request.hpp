@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <exception>
+#include <span>
 #include <string>
 
-#include "opforge/detail/host_ops.hpp"
 #include "ops/async_io/channel.hpp"
 #include "support/file.hpp"
 
@@ -13,13 +13,22 @@ namespace opforge::internal {
 /// What a page cache and every disk can share a file in.
 inline constexpr std::size_t io_page_size = 4096;
 
+struct Transfer {
+  bool writes = false;
+  std::span<std::byte> memory{};
+  Path path{};
+  /// An open file, in place of the path.
+  int descriptor = -1;
+  std::uint64_t offset = 0;
+};
+
 /// A transfer on its way. The whole pages in its middle are handed out in blocks, which bypass the
 /// page cache where the memory and the file system allow. The parts of a page at its ends go
 /// through the cache.
 class IoRequest {
  public:
   /// Opens the file.
-  explicit IoRequest(const detail::Transfer& transfer);
+  explicit IoRequest(const Transfer& transfer);
 
   /// Whether the result depends on which of the two goes first.
   [[nodiscard]] bool conflicts_with(const IoRequest& other) const;

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "ops/host/checks.hpp"
+#include "ops/host/pieces.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -16,7 +17,11 @@ constexpr std::int64_t most_kept = std::int64_t{1} << 30;
 
 BlockLayout::BlockLayout(std::span<const std::uint8_t> blocks, int heads, int rows, int columns,
                          int block_size)
-    : heads_(heads), rows_(rows), columns_(columns), block_size_(block_size) {
+    : heads_(heads),
+      rows_(rows),
+      columns_(columns),
+      block_size_(block_size),
+      kept_(std::ssize(blocks) - std::ranges::count(blocks, 0)) {
   if (block_size != 16 && block_size != 32 && block_size != 64 && block_size != 128) {
     checks.refuse("the block size is {}, and must be 16, 32, 64 or 128", block_size);
   }
@@ -28,9 +33,8 @@ BlockLayout::BlockLayout(std::span<const std::uint8_t> blocks, int heads, int ro
         "{} tokens.",
         heads, rows, columns, blocks.size(), longest_sequence);
   }
-  const std::int64_t kept = std::ssize(blocks) - std::ranges::count(blocks, 0);
-  if (kept * (block_size / 16) * (block_size / 16) > most_kept) {
-    checks.refuse("the layout keeps {} blocks of {}, and the limit is {} of 16", kept, block_size,
+  if (kept_ * (block_size / 16) * (block_size / 16) > most_kept) {
+    checks.refuse("the layout keeps {} blocks of {}, and the limit is {} of 16", kept_, block_size,
                   most_kept);
   }
   const std::size_t head_size = blocks.size() / heads;
@@ -46,6 +50,25 @@ BlockLayout::BlockLayout(std::span<const std::uint8_t> blocks, int heads, int ro
       }
     }
   }
+}
+
+std::shared_ptr<BlockLayout> BlockLayout::corner(std::int64_t length) {
+  const std::int64_t wanted = pieces(length, block_size_);
+  if (wanted == 0 || wanted >= std::min(rows_, columns_)) {
+    return std::static_pointer_cast<BlockLayout>(shared_from_this());
+  }
+  const auto side = static_cast<int>(wanted);
+  return corners_.get(side, [&] {
+    std::vector<std::uint8_t> blocks(std::size_t{1} * heads_ * side * side);
+    for (std::int64_t line = 0; line < heads_ * wanted; ++line) {
+      for (const int column : rows_of(static_cast<int>(line / side))[line % side]) {
+        if (column < side) {
+          blocks[line * side + column] = 1;
+        }
+      }
+    }
+    return std::make_shared<BlockLayout>(blocks, heads_, side, side, block_size_);
+  });
 }
 
 void BlockLayout::check_fits(const AttentionShape& shape) const {

@@ -10,6 +10,7 @@
 #include "opforge/attention.hpp"
 #include "ops/attention/schedule.hpp"
 #include "ops/attention/table_arguments.hpp"
+#include "support/memo.hpp"
 
 namespace opforge::internal {
 
@@ -24,7 +25,13 @@ class BlockLayout : public GraphResource {
   static BlockLayout& of(const Layout& layout) { return *layout.layout_; }
   static Layout wrap(std::shared_ptr<BlockLayout> layout) { return Layout(std::move(layout)); }
 
+  [[nodiscard]] int heads() const { return heads_; }
+  [[nodiscard]] int rows() const { return rows_; }
+  [[nodiscard]] int columns() const { return columns_; }
   [[nodiscard]] int block_size() const { return block_size_; }
+  [[nodiscard]] std::int64_t kept_blocks() const { return kept_; }
+  /// Its top left part, for a sequence that is shorter than it.
+  std::shared_ptr<BlockLayout> corner(std::int64_t length);
   /// Throws unless it has just the blocks for these lengths and heads.
   void check_fits(const AttentionShape& shape) const;
 
@@ -50,6 +57,7 @@ class BlockLayout : public GraphResource {
   int rows_;
   int columns_;
   int block_size_;
+  std::int64_t kept_;
   /// Only one if all are alike.
   std::vector<BlockRows> by_head_;
 
@@ -57,6 +65,8 @@ class BlockLayout : public GraphResource {
   std::map<std::pair<bool, int>, std::array<Jobs, 2>> jobs_;
   std::map<int, std::array<attention::BlockTable, 2>> tables_;
   std::vector<std::unique_ptr<DeviceMemory>> memory_;
+  /// By side.
+  Memo<int, std::shared_ptr<BlockLayout>> corners_;
 };
 
 }  // namespace opforge::internal

@@ -6,6 +6,7 @@
 
 #include "ops/attention/block_layout.hpp"
 #include "ops/attention/validation.hpp"
+#include "ops/host/pieces.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -18,9 +19,8 @@ constexpr std::array widths = {64, 128, 256};
 /// After the statistics come the counters of jobs taken.
 constexpr std::size_t counter_words = 4;
 
-int padded(std::int64_t length) {
-  return static_cast<int>((length + attention::job_rows - 1) / attention::job_rows *
-                          attention::job_rows);
+Size padded(Size length) {
+  return (length + (attention::job_rows - 1)) / attention::job_rows * attention::job_rows;
 }
 
 attention::Matrix matrix_of(const HeadTensor& tensor) {
@@ -73,7 +73,7 @@ class AttentionLauncher::Call {
     common_.head_size = static_cast<int>(shape.head_size);
     common_.planes = static_cast<int>(shape.batch * shape.heads);
     common_.log_sums = tensors.saved;
-    common_.padded_queries = padded(shape.queries);
+    common_.padded_queries = static_cast<int>(padded(shape.queries).value());
     common_.scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(shape.head_size)));
     common_.inverse_scale = 1 / common_.scale;
     common_.causal = options.causal;
@@ -115,7 +115,7 @@ class AttentionLauncher::Call {
     const bool by_keys = pass == Pass::keys;
     arguments.row_length = static_cast<int>(by_keys ? shape_.keys : shape_.queries);
     arguments.column_length = static_cast<int>(by_keys ? shape_.queries : shape_.keys);
-    arguments.job_count = padded(arguments.row_length) / attention::job_rows;
+    arguments.job_count = static_cast<int>(pieces(arguments.row_length, attention::job_rows));
     double longest_share = (options_.causal ? 2.0 : 1.0) / std::max(arguments.job_count, 1);
     if (jobs_) {
       const BlockLayout::Jobs& jobs = (*jobs_)[by_keys ? 1 : 0];
@@ -212,23 +212,33 @@ class AttentionLauncher::Call {
   Arguments common_{};
 };
 
-AttentionLauncher::AttentionLauncher(Module& module) {
+AttentionLauncher::AttentionLauncher(Session& session) {
+  const auto module = session.module(session.catalog().open_builtin("sparse_attn"));
   for (const char* pass : pass_names) {
     for (const DTypeInfo& info : compute_dtypes) {
       for (const int width : widths) {
         for (const char* kind : {"plain", "extras"}) {
           passes_.push_back(
-              module.kernel(formatted("{}<{}, {}, {}>", pass, info.name, width, kind)));
+              module->kernel(formatted("{}<{}, {}, {}>", pass, info.name, width, kind)));
         }
       }
-      passes_.push_back(module.kernel(formatted("wide_{}<{}>", pass, info.name)));
+      passes_.push_back(module->kernel(formatted("wide_{}<{}>", pass, info.name)));
     }
   }
 }
 
+Size AttentionLauncher::saved_floats(Size batch, Size heads, Size queries) {
+  return batch * heads * padded(queries) + counter_words;
+}
+
 std::size_t AttentionLauncher::saved_floats(const AttentionShape& shape) {
   check_shape(shape);
-  return shape.batch * shape.heads * padded(shape.queries) + counter_words;
+  return saved_floats(shape.batch, shape.heads, shape.queries).value();
+}
+
+std::size_t AttentionLauncher::workspace_floats(const AttentionShape& shape) {
+  check_shape(shape);
+  return workspace_floats(shape.batch, shape.heads, shape.queries).value();
 }
 
 void AttentionLauncher::prepare(const AttentionShape& shape, const AttentionTensors& tensors,

@@ -3,6 +3,7 @@
 #include "builder/runtime/session.hpp"
 #include "opforge/attention.hpp"
 #include "ops/attention/arguments.hpp"
+#include "ops/call/size.hpp"
 #include "ops/host/dtypes.hpp"
 
 namespace opforge::internal {
@@ -10,12 +11,15 @@ namespace opforge::internal {
 /// See opforge::Attention.
 class AttentionLauncher {
  public:
-  explicit AttentionLauncher(Module& module);
+  explicit AttentionLauncher(Session& session);
 
-  static std::size_t saved_floats(const AttentionShape& shape);
-  static std::size_t workspace_floats(const AttentionShape& shape) {
-    return 2 * saved_floats(shape);
+  static Size saved_floats(Size batch, Size heads, Size queries);
+  static Size workspace_floats(Size batch, Size heads, Size queries) {
+    return 2 * saved_floats(batch, heads, queries);
   }
+  /// These also check the shape.
+  static std::size_t saved_floats(const AttentionShape& shape);
+  static std::size_t workspace_floats(const AttentionShape& shape);
 
   /// For an op that runs one pass among its own kernels: checks the arguments, and loads the pass's
   /// kernels together with the `others`. It queues nothing.
@@ -33,7 +37,5 @@ class AttentionLauncher {
   /// By pass, dtype, width and whether it has extras.
   std::vector<std::shared_ptr<LazyKernel>> passes_;
 };
-
-void check_sparse_attn(Session& session, int device);
 
 }  // namespace opforge::internal

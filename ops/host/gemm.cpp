@@ -1,7 +1,11 @@
 #include "ops/host/gemm.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <map>
 #include <memory>
+#include <optional>
+#include <tuple>
 
 #include "builder/probe/cublaslt_search.hpp"
 #include "ops/host/cublaslt.hpp"
@@ -85,6 +89,56 @@ struct Gemm::Product {
   std::uint32_t epilogue = cublaslt::no_epilogue;
   const void* bias = nullptr;
   const void* before_gelu = nullptr;
+
+  /// Of d.
+  [[nodiscard]] std::int64_t rows() const { return a.transposed ? a.columns : a.rows; }
+  [[nodiscard]] std::int64_t columns() const { return b.transposed ? b.rows : b.columns; }
+};
+
+/// A GEMM's descriptors and its algorithm, which cost more to make than the launch itself.
+struct Gemm::Plan {
+  Library::Owned description{nullptr, nullptr};
+  Library::Owned a;
+  Library::Owned b;
+  Library::Owned d;
+  /// Nothing if cuBLASLt has no algorithm for it.
+  std::optional<cublaslt::Choice> choice;
+
+  Plan(const Library& library, DType dtype, const Product& product)
+      : a(library.layout(dtype, product.a.rows, product.a.columns, product.a.stride)),
+        b(library.layout(dtype, product.b.rows, product.b.columns, product.b.stride)),
+        d(library.layout(dtype, product.rows(), product.columns(), product.rows())) {
+    cublaslt::Handle made = nullptr;
+    library.check(library.create_product(&made, cublaslt::compute_in_fp32, cublaslt::fp32));
+    description = {made, library.destroy_product};
+    library.set(library.set_product, made, cublaslt::transposes_a, product.a.transposed ? 1 : 0);
+    library.set(library.set_product, made, cublaslt::transposes_b, product.b.transposed ? 1 : 0);
+    library.set(library.set_product, made, cublaslt::epilogue, product.epilogue);
+    if (product.before_gelu != nullptr) {
+      library.set(library.set_product, made, cublaslt::second_output_stride, product.rows());
+    }
+    point_at(library, product);
+
+    cublaslt::Choice best{};
+    int found = 0;
+    const cublaslt::Status status = library.choose(library.handle, made, a.get(), b.get(), d.get(),
+                                                   d.get(), library.preference, 1, &best, &found);
+    if (status != cublaslt::not_supported) {
+      library.check(status);
+      choice = found > 0 ? std::optional(best) : std::nullopt;
+    }
+  }
+
+  /// The description holds these two addresses. So no two threads may share a plan.
+  void point_at(const Library& library, const Product& product) const {
+    if (product.bias != nullptr) {
+      library.set(library.set_product, description.get(), cublaslt::bias_pointer, product.bias);
+    }
+    if (product.before_gelu != nullptr) {
+      library.set(library.set_product, description.get(), cublaslt::second_output,
+                  product.before_gelu);
+    }
+  }
 };
 
 const Gemm::Library& Gemm::library_for(int device) {
@@ -147,39 +201,36 @@ bool Gemm::of_weight_and_bias(Sizes sizes, void* of_weight, void* of_bias, const
                                                 of_bias});
 }
 
-// cuBLASLt remembers its choices, so none is kept here.
-bool Gemm::try_to_queue(const Product& product) const {
-  const auto& [d, a, b, adds, epilogue, bias, before_gelu] = product;
-  cublaslt::Handle made = nullptr;
-  library_.check(library_.create_product(&made, cublaslt::compute_in_fp32, cublaslt::fp32));
-  const Library::Owned description(made, library_.destroy_product);
-  library_.set(library_.set_product, made, cublaslt::transposes_a, a.transposed ? 1 : 0);
-  library_.set(library_.set_product, made, cublaslt::transposes_b, b.transposed ? 1 : 0);
-  library_.set(library_.set_product, made, cublaslt::epilogue, epilogue);
-  library_.set(library_.set_product, made, cublaslt::bias_pointer, bias);
-  const auto a_layout = library_.layout(dtype_, a.rows, a.columns, a.stride);
-  const auto b_layout = library_.layout(dtype_, b.rows, b.columns, b.stride);
-  const std::int64_t d_rows = a.transposed ? a.columns : a.rows;
-  const auto d_layout = library_.layout(dtype_, d_rows, b.transposed ? b.rows : b.columns, d_rows);
-  if (before_gelu != nullptr) {
-    library_.set(library_.set_product, made, cublaslt::second_output, before_gelu);
-    library_.set(library_.set_product, made, cublaslt::second_output_stride, d_rows);
+const Gemm::Plan& Gemm::plan_for(const Product& product) const {
+  // The choice may depend on how the addresses in the description are aligned, up to 256 bytes.
+  const auto alignment = [](const void* address) {
+    return std::countr_zero(std::bit_cast<std::uintptr_t>(address) | 256U);
+  };
+  const auto sizes = [](const Product::Factor& each) {
+    return std::tuple(each.rows, each.columns, each.stride, each.transposed);
+  };
+  const auto key = std::tuple(sizes(product.a), sizes(product.b), product.epilogue, dtype_,
+                              alignment(product.bias), alignment(product.before_gelu), &library_);
+  constexpr std::size_t most_plans = 4096;
+  thread_local std::map<std::remove_const_t<decltype(key)>, Plan> plans;
+  if (plans.size() >= most_plans) {
+    plans.clear();
   }
+  return plans.try_emplace(key, library_, dtype_, product).first->second;
+}
 
-  cublaslt::Choice choice{};
-  int found = 0;
-  const cublaslt::Status status =
-      library_.choose(library_.handle, made, a_layout.get(), b_layout.get(), d_layout.get(),
-                      d_layout.get(), library_.preference, 1, &choice, &found);
-  if (status == cublaslt::not_supported || (status == 0 && found == 0)) {
+bool Gemm::try_to_queue(const Product& product) const {
+  const Plan& plan = plan_for(product);
+  if (!plan.choice) {
     return false;
   }
-  library_.check(status);
+  plan.point_at(library_, product);
   const float alpha = 1;
-  const float beta = adds ? 1 : 0;
-  library_.check(library_.multiply(library_.handle, made, &alpha, a.data, a_layout.get(), b.data,
-                                   b_layout.get(), &beta, d, d_layout.get(), d, d_layout.get(),
-                                   &choice.algorithm, workspace_, workspace_bytes, stream_));
+  const float beta = product.adds ? 1 : 0;
+  library_.check(library_.multiply(library_.handle, plan.description.get(), &alpha, product.a.data,
+                                   plan.a.get(), product.b.data, plan.b.get(), &beta, product.d,
+                                   plan.d.get(), product.d, plan.d.get(), &plan.choice->algorithm,
+                                   workspace_, workspace_bytes, stream_));
   return true;
 }
 

@@ -40,8 +40,10 @@ class Gemm {
  private:
   struct Library;
   struct Product;
+  struct Plan;
 
   static const Library& library_for(int device);
+  [[nodiscard]] const Plan& plan_for(const Product& product) const;
   [[nodiscard]] bool try_to_queue(const Product& product) const;
   void queue_whole(const Product& product) const;
   void queue(const Product& product) const;

@@ -4,15 +4,12 @@
 #include <bit>
 
 #include "builder/probe/driver.hpp"
-#include "ops/host/checks.hpp"
 #include "ops/host/pieces.hpp"
 #include "ops/quantizer/arguments.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
 namespace {
-
-constexpr Checks checks("quantizer");
 
 using quantizer::block_threads;
 using quantizer::vector_size;
@@ -22,11 +19,11 @@ quantizer::Divisor divisor(std::int64_t value) {
   return {value, ~0ULL / static_cast<unsigned long long>(value)};
 }
 
-bool is_exchange(const detail::QuantizeJob& job) {
+bool is_exchange(const QuantizeJob& job) {
   return job.parts > 0 || job.error != nullptr;
 }
 
-quantizer::Holding holding_for(const detail::QuantizeJob& job) {
+quantizer::Holding holding_for(const QuantizeJob& job) {
   if (is_exchange(job)) {
     return quantizer::holding_sums;
   }
@@ -34,7 +31,7 @@ quantizer::Holding holding_for(const detail::QuantizeJob& job) {
 }
 
 /// The block whose rows are teams that hold a group each.
-Dim3 block_of_teams(const detail::QuantizeJob& job) {
+Dim3 block_of_teams(const QuantizeJob& job) {
   const std::int64_t vectors = pieces(job.output_format.group_size, vector_size);
   // Four threads side by side fill a 32-byte sector with their stores, and eight a line with their
   // loads. But each thread works out the step, so it must have two vectors to show for that.
@@ -48,11 +45,11 @@ Dim3 block_of_teams(const detail::QuantizeJob& job) {
   return {team, std::max<std::int64_t>(block_threads / team, 1)};
 }
 
-int chunks_of(const detail::QuantizeJob& job) {
+int chunks_of(const QuantizeJob& job) {
   return job.stages * job.nodes * job.devices;
 }
 
-bool reads_vectors(const detail::QuantizeJob& job) {
+bool reads_vectors(const QuantizeJob& job) {
   const std::int64_t count = job.output_format.groups * job.output_format.group_size;
   if (job.parts > 0) {
     return job.input_group_size % vector_size == 0 && count % job.input_group_size == 0;
@@ -60,20 +57,20 @@ bool reads_vectors(const detail::QuantizeJob& job) {
   return chunks_of(job) == 1 || count / chunks_of(job) % vector_size == 0;
 }
 
-bool has_seams(const detail::QuantizeJob& job) {
+bool has_seams(const QuantizeJob& job) {
   return job.output_format.group_size % vector_size != 0 || !reads_vectors(job);
 }
 
-bool needs_relay(const detail::Quantization& format) {
+bool needs_relay(const Quantization& format) {
   return format.group_size > quantizer::most_team_elements;
 }
 
 /// Its counts follow the ranges in the workspace.
-quantizer::Relay relay_for(const detail::QuantizeJob& job) {
+quantizer::Relay relay_for(const QuantizeJob& job) {
   // Less, and a block waits for its group's range. More, and its piece has left the cache.
   constexpr std::int64_t least_lag = 384;
   constexpr std::int64_t spare_lag = 256;
-  const detail::Quantization& format = job.output_format;
+  const Quantization& format = job.output_format;
   const int piece_elements = block_threads * holding_for(job).in_relay * vector_size;
   const std::int64_t count = pieces(format.group_size, piece_elements);
   auto* words = static_cast<unsigned*>(job.workspace);
@@ -85,8 +82,8 @@ quantizer::Relay relay_for(const detail::QuantizeJob& job) {
           .lag = std::min(std::max(count + spare_lag, least_lag), count * format.groups)};
 }
 
-quantizer::QuantizeArguments arguments_for(const detail::QuantizeJob& job) {
-  const detail::Quantization& format = job.output_format;
+quantizer::QuantizeArguments arguments_for(const QuantizeJob& job) {
+  const Quantization& format = job.output_format;
   quantizer::QuantizeArguments arguments{
       .error = job.error,
       .error_decay = job.error_decay,
@@ -141,27 +138,24 @@ QuantizerLauncher::QuantizerLauncher(Session& session) {
   exchange_ = kernels("exchange");
 }
 
-std::int64_t QuantizerLauncher::workspace_words(const detail::QuantizeJob& job) {
+std::int64_t QuantizerLauncher::workspace_words(const QuantizeJob& job) {
   if (needs_relay(job.output_format)) {
     return 3 * job.output_format.groups + 1;
   }
   return has_seams(job) ? 2 * job.output_format.groups : 0;
 }
 
-const QuantizerLauncher::Kernels& QuantizerLauncher::kernels_for(
-    const detail::QuantizeJob& job) const {
+const QuantizerLauncher::Kernels& QuantizerLauncher::kernels_for(const QuantizeJob& job) const {
   if (is_exchange(job)) {
     return exchange_;
   }
   return (job.params != nullptr ? pack_ : fake_).at(static_cast<std::size_t>(job.dtype));
 }
 
-void QuantizerLauncher::quantize(const detail::QuantizeJob& job, int device, Stream stream) const {
-  checks.dtype({"the dtype"}, job.dtype);
-  checks.dtype({"the error's dtype"}, job.error_dtype);
+void QuantizerLauncher::quantize(const QuantizeJob& job, int device, Stream stream) const {
   check_device(device);
   const DeviceScope scope(device);
-  const detail::Quantization& format = job.output_format;
+  const Quantization& format = job.output_format;
   const Kernels& kernels = kernels_for(job);
   quantizer::QuantizeArguments arguments = arguments_for(job);
   LazyKernel* first = (needs_relay(format) ? kernels.relay : kernels.quantize).get();
@@ -190,12 +184,10 @@ void QuantizerLauncher::quantize(const detail::QuantizeJob& job, int device, Str
   }
 }
 
-void QuantizerLauncher::dequantize(const detail::DequantizeJob& job, int device,
-                                   Stream stream) const {
-  checks.dtype({"the dtype"}, job.dtype);
+void QuantizerLauncher::dequantize(const DequantizeJob& job, int device, Stream stream) const {
   check_device(device);
   const DeviceScope scope(device);
-  const detail::Quantization& format = job.format;
+  const Quantization& format = job.format;
   constexpr std::int64_t block_elements = quantizer::dequantize_block_elements;
   const quantizer::DequantizeArguments arguments{
       {job.input, job.params, job.minimums, divisor(format.group_size), format.bits,

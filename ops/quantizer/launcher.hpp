@@ -1,20 +1,20 @@
 #pragma once
 
 #include "builder/runtime/session.hpp"
-#include "opforge/detail/quantizer.hpp"
 #include "ops/host/dtypes.hpp"
+#include "ops/quantizer/job.hpp"
 
 namespace opforge::internal {
 
-/// See opforge::detail::Quantizer.
+/// Its callers have checked the jobs.
 class QuantizerLauncher {
  public:
   explicit QuantizerLauncher(Session& session);
 
-  static std::int64_t workspace_words(const detail::QuantizeJob& job);
+  static std::int64_t workspace_words(const QuantizeJob& job);
 
-  void quantize(const detail::QuantizeJob& job, int device, Stream stream) const;
-  void dequantize(const detail::DequantizeJob& job, int device, Stream stream) const;
+  void quantize(const QuantizeJob& job, int device, Stream stream) const;
+  void dequantize(const DequantizeJob& job, int device, Stream stream) const;
 
  private:
   struct Kernels {
@@ -22,7 +22,7 @@ class QuantizerLauncher {
     std::shared_ptr<LazyKernel> relay;
     std::shared_ptr<LazyKernel> encode_seams;
   };
-  [[nodiscard]] const Kernels& kernels_for(const detail::QuantizeJob& job) const;
+  [[nodiscard]] const Kernels& kernels_for(const QuantizeJob& job) const;
 
   std::array<Kernels, compute_dtypes.size()> pack_;
   std::array<Kernels, compute_dtypes.size()> fake_;

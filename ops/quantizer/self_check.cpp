@@ -11,7 +11,7 @@ namespace {
 class QuantizerCheck {
  public:
   QuantizerCheck(const QuantizerLauncher& launcher, int device, DType dtype,
-                 const detail::Quantization& format)
+                 const Quantization& format)
       : launcher_(launcher),
         device_(device),
         dtype_(dtype),
@@ -94,7 +94,7 @@ class QuantizerCheck {
   const QuantizerLauncher& launcher_;
   int device_;
   DType dtype_;
-  detail::Quantization format_;
+  Quantization format_;
   SampleArray input_;
   DeviceMemory codes_;
   SampleArray params_;
@@ -107,9 +107,9 @@ void check_quantizer(Session& session, int device) {
   const QuantizerLauncher launcher(session);
   for (const DTypeInfo& info : compute_dtypes) {
     // Between them, they run every kernel.
-    for (const detail::Quantization& format :
-         {detail::Quantization{5, 3000, 8, false}, detail::Quantization{14, 1001, 4, true},
-          detail::Quantization{1, 16386, 4, false}}) {
+    for (const Quantization& format :
+         {Quantization{5, 3000, 8, false}, Quantization{14, 1001, 4, true},
+          Quantization{1, 16386, 4, false}}) {
       QuantizerCheck(launcher, device, info.dtype, format).run();
     }
   }

@@ -1,15 +1,12 @@
 #include "ops/sparse_attn/block_launcher.hpp"
 
-#include "ops/host/checks.hpp"
 #include "ops/host/pieces.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
 namespace {
 
-constexpr Checks checks("sparse_attn");
-
-attention::Operand operand_of(const detail::BlockOperand& operand) {
+attention::Operand operand_of(const BlockOperand& operand) {
   const auto& [batch, head, outer, inner] = operand.strides;
   return {const_cast<void*>(operand.data), batch, head, outer, inner};
 }
@@ -26,10 +23,11 @@ void launch_warps(LazyKernel& kernel, const Arguments& arguments, int device, St
 
 }  // namespace
 
-BlockLauncher::BlockLauncher(Module& module) {
+BlockLauncher::BlockLauncher(Session& session) {
+  const auto module = session.module(session.catalog().open_builtin("sparse_attn"));
   for (const DTypeInfo& info : compute_dtypes) {
     const auto kernel = [&](const char* name) {
-      return module.kernel(formatted("{}<{}>", name, info.name));
+      return module->kernel(formatted("{}<{}>", name, info.name));
     };
     by_dtype_[static_cast<std::size_t>(info.dtype)] = {
         kernel("multiply_into_sparse"), kernel("multiply_by_sparse"), kernel("softmax"),
@@ -37,9 +35,8 @@ BlockLauncher::BlockLauncher(Module& module) {
   }
 }
 
-void BlockLauncher::multiply(BlockLayout& layout, DType dtype, const detail::BlockProduct& product,
+void BlockLauncher::multiply(BlockLayout& layout, DType dtype, const BlockProduct& product,
                              int device, Stream stream) const {
-  checks.dtype({"the dtype"}, dtype);
   check_device(device);
   const DeviceScope scope(device);
   const attention::BlockTable table = layout.table(product.transposed, device, stream);
@@ -59,9 +56,8 @@ void BlockLauncher::multiply(BlockLayout& layout, DType dtype, const detail::Blo
                stream);
 }
 
-void BlockLauncher::softmax(BlockLayout& layout, DType dtype, const detail::BlockSoftmax& softmax,
+void BlockLauncher::softmax(BlockLayout& layout, DType dtype, const BlockSoftmax& softmax,
                             int device, Stream stream) const {
-  checks.dtype({"the dtype"}, dtype);
   check_device(device);
   const DeviceScope scope(device);
   const attention::BlockTable table = layout.table(/*of_transpose=*/false, device, stream);

@@ -5,6 +5,7 @@
 #include "ops/attention/block_layout.hpp"
 #include "ops/attention/launcher.hpp"
 #include "ops/attention/reference.hpp"
+#include "ops/sparse_attn/block_launcher.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -56,7 +57,7 @@ void check_dtype(const AttentionLauncher& launcher, const Layout& layout, DType 
 }  // namespace
 
 void check_sparse_attn(Session& session, int device) {
-  const AttentionLauncher launcher(*session.module(session.catalog().open_builtin("sparse_attn")));
+  const AttentionLauncher launcher(session);
   std::vector<std::uint8_t> kept(blocks * blocks);
   for (int index = 0; index < blocks * blocks; ++index) {
     kept[index] = is_kept(index / blocks, index % blocks) ? 1 : 0;

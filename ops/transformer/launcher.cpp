@@ -151,8 +151,7 @@ void through_projections(Call& call, const LayerGradients& gradients) {
 
 }  // namespace
 
-LayerLauncher::LayerLauncher(Session& session)
-    : attention_(*session.module(session.catalog().open_builtin("sparse_attn"))) {
+LayerLauncher::LayerLauncher(Session& session) : attention_(session) {
   const auto module = session.module(session.catalog().open_builtin("transformer"));
   for (const DTypeInfo& info : compute_dtypes) {
     for (int range = 0; range < ranges_of_widths; ++range) {

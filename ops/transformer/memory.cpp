@@ -15,28 +15,29 @@ namespace {
 class Pieces {
  public:
   Pieces(const LayerShape& shape, void* start)
-      : shape_(shape), start_(static_cast<std::byte*>(start)) {}
+      : Pieces(shape.dtype, shape.batch * shape.length, start) {}
+  Pieces(DType dtype, Size rows, void* start)
+      : column_bytes_(rows * element_size(dtype)), start_(static_cast<std::byte*>(start)) {}
 
   template <typename T>
-  T* take(std::size_t count) {
-    std::byte* piece = start_ == nullptr ? nullptr : start_ + bytes_;
-    bytes_ += count * sizeof(T);
+  T* take(Size count) {
+    std::byte* piece = start_ == nullptr ? nullptr : start_ + bytes_.value();
+    bytes_ = bytes_ + count * sizeof(T);
     return reinterpret_cast<T*>(piece);
   }
-  std::byte* matrix(std::int64_t width) {
-    return take<std::byte>(shape_.batch * shape_.length * width * element_size(shape_.dtype));
-  }
-  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  std::byte* matrix(std::int64_t width) { return take<std::byte>(column_bytes_ * width); }
+  [[nodiscard]] Size bytes() const { return bytes_; }
 
  private:
-  const LayerShape& shape_;
+  Size column_bytes_;
   std::byte* start_;
-  std::size_t bytes_ = 0;
+  Size bytes_;
 };
 
-/// For a memory that has its workspace.
-void add_saved(LayerMemory& memory, const LayerShape& shape, void* start) {
-  Pieces saved(shape, start);
+/// For a memory that has its workspace. `batch` and `length` stand in for the shape's. Returns the
+/// bytes in all.
+Size add_saved(LayerMemory& memory, const LayerShape& shape, Size batch, Size length, void* start) {
+  Pieces saved(shape.dtype, batch * length, start);
   const auto norm_output = [&] {
     return shape.recompute_norms ? memory.narrow : saved.matrix(shape.hidden);
   };
@@ -51,11 +52,11 @@ void add_saved(LayerMemory& memory, const LayerShape& shape, void* start) {
   memory.before_feed_forward = norm_output();
   memory.before_gelu = saved.matrix(shape.intermediate);
   memory.after_gelu = shape.recompute_gelu ? memory.wide : saved.matrix(shape.intermediate);
-  memory.middle_moments = saved.take<transformer::Moments>(shape.batch * shape.length);
-  memory.outer_moments = saved.take<transformer::Moments>(shape.batch * shape.length);
+  memory.middle_moments = saved.take<transformer::Moments>(batch * length);
+  memory.outer_moments = saved.take<transformer::Moments>(batch * length);
   memory.attention_saved =
-      saved.take<float>(AttentionLauncher::saved_floats(attention_shape(shape)));
-  memory.saved_bytes = saved.bytes();
+      saved.take<float>(AttentionLauncher::saved_floats(batch, shape.heads, length));
+  return saved.bytes();
 }
 
 /// What the backward pass first writes after it is done with GELU's input.
@@ -64,8 +65,8 @@ void add_late(LayerMemory& memory, const LayerShape& shape, Pieces& pieces) {
   if (shape.pre_layer_norm && !shape.recompute_norms) {
     memory.narrow = pieces.matrix(shape.hidden);
   }
-  memory.attention_workspace =
-      pieces.take<float>(AttentionLauncher::workspace_floats(attention_shape(shape)));
+  memory.attention_workspace = pieces.take<float>(
+      AttentionLauncher::workspace_floats(shape.batch, shape.heads, shape.length));
   memory.late_partials = pieces.take<float>(2 * norm_partials_for(rows, shape.hidden) +
                                             column_partials_for(rows, 3 * shape.hidden));
 }
@@ -77,6 +78,11 @@ AttentionShape attention_shape(const LayerShape& shape) {
           shape.dtype};
 }
 
+Size LayerMemory::saved_bytes_for(const LayerShape& shape, Size batch, Size length) {
+  LayerMemory unused;
+  return add_saved(unused, shape, batch, length, nullptr);
+}
+
 LayerMemory LayerMemory::for_forward(const LayerShape& shape, const LayerTensors& tensors) {
   check_shape(shape);
   LayerMemory memory;
@@ -84,8 +90,8 @@ LayerMemory LayerMemory::for_forward(const LayerShape& shape, const LayerTensors
   memory.gemm_workspace = workspace.take<std::byte>(Gemm::workspace_bytes);
   memory.narrow = workspace.matrix(shape.recompute_norms ? shape.hidden : 0);
   memory.wide = workspace.matrix(shape.recompute_gelu ? shape.intermediate : 0);
-  memory.workspace_bytes = workspace.bytes();
-  add_saved(memory, shape, tensors.saved);
+  memory.workspace_bytes = workspace.bytes().value();
+  memory.saved_bytes = add_saved(memory, shape, shape.batch, shape.length, tensors.saved).value();
   return memory;
 }
 
@@ -107,17 +113,18 @@ LayerMemory LayerMemory::for_backward(const LayerShape& shape, const LayerTensor
   const bool needs_narrow = shape.recompute_norms || !(shape.pre_layer_norm || may_overwrite_saved);
   memory.wide = workspace.matrix(reuses_wide ? 0 : std::max(shape.intermediate, 4 * shape.hidden));
   memory.narrow = workspace.matrix(needs_narrow ? shape.hidden : 0);
-  add_saved(memory, shape, tensors.saved);
+  memory.saved_bytes = add_saved(memory, shape, shape.batch, shape.length, tensors.saved).value();
   memory.wide = reuses_wide ? memory.after_gelu : memory.wide;
   memory.narrow = needs_narrow ? memory.narrow : memory.second_sum;
 
   Pieces in_gelu_input(shape, memory.before_gelu);
   add_late(memory, shape, in_gelu_input);
-  if (!may_overwrite_saved ||
-      in_gelu_input.bytes() > rows * shape.intermediate * element_size(shape.dtype)) {
+  const auto gelu_input_bytes =
+      static_cast<std::int64_t>(rows * shape.intermediate * element_size(shape.dtype));
+  if (!may_overwrite_saved || in_gelu_input.bytes().value() > gelu_input_bytes) {
     add_late(memory, shape, workspace);
   }
-  memory.workspace_bytes = workspace.bytes();
+  memory.workspace_bytes = workspace.bytes().value();
   return memory;
 }
 

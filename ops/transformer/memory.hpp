@@ -1,6 +1,7 @@
 #pragma once
 
 #include "opforge/transformer.hpp"
+#include "ops/call/size.hpp"
 #include "ops/transformer/arguments.hpp"
 
 namespace opforge::internal {
@@ -11,6 +12,8 @@ struct LayerMemory {
   static LayerMemory for_forward(const LayerShape& shape, const LayerTensors& tensors);
   static LayerMemory for_backward(const LayerShape& shape, const LayerTensors& tensors,
                                   bool may_overwrite_saved);
+  /// With that batch and length, which may be symbols, in place of the shape's.
+  static Size saved_bytes_for(const LayerShape& shape, Size batch, Size length);
 
   std::byte* qkv = nullptr;
   std::byte* context = nullptr;

@@ -7,7 +7,7 @@
 namespace opforge::internal {
 
 template <typename Pointer>
-struct Parameter {
+struct NamedWeight {
   const char* name;
   Pointer data;
   std::int64_t count;
@@ -15,8 +15,8 @@ struct Parameter {
 
 /// In the order of the struct.
 template <typename Pointer>
-std::array<Parameter<Pointer>, 12> parameters_of(const LayerShape& shape,
-                                                 const LayerWeights<Pointer>& weights) {
+std::array<NamedWeight<Pointer>, 12> parameters_of(const LayerShape& shape,
+                                                   const LayerWeights<Pointer>& weights) {
   const std::int64_t hidden = shape.hidden;
   return {{{"attn_qkvw", weights.attn_qkvw, 3 * hidden * hidden},
            {"attn_qkvb", weights.attn_qkvb, 3 * hidden},

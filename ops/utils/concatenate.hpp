@@ -7,7 +7,7 @@ namespace opforge::internal {
 
 class Session;
 
-/// See opforge::detail::concatenate.
+/// Copies the parts one after the other, on the CPU ops' threads. None may overlap the destination.
 void concatenate(std::byte* destination, std::span<const std::span<const std::byte>> parts);
 
 void check_utils(Session& session, int device);

@@ -158,9 +158,5 @@ void bind_batch(nb::module_& module);
 void bind_adam(nb::module_& module);
 void bind_lamb(nb::module_& module);
 void bind_adagrad(nb::module_& module);
-void bind_attention(nb::module_& module);
-void bind_transformer(nb::module_& module);
-void bind_quantizer(nb::module_& module);
-void bind_host_ops(nb::module_& module);
 
 }  // namespace opforge::python

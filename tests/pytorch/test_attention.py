@@ -254,7 +254,8 @@ def test_a_capture_survives_the_collector_and_its_graph_keeps_its_layout(cuda):
         layout.cycle = layout
         return opforge.attention(*inputs, layout)
 
-    expected = attend_once(torch.eye(4))
+    # An equal layout would lend its schedule to the one that is made during the capture.
+    attend_once(torch.ones(4, 4))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = attend_once(torch.eye(4))
@@ -263,7 +264,7 @@ def test_a_capture_survives_the_collector_and_its_graph_keeps_its_layout(cuda):
         collector.join()
     attend_once(torch.eye(4).flip(0))
     graph.replay()
-    assert torch.equal(result, expected)
+    assert torch.equal(result, attend_once(torch.eye(4)))
 
 
 def test_torch_compile_needs_no_graph_break(cuda):
@@ -301,7 +302,7 @@ def test_what_does_not_fit_is_refused_with_both_shapes(cuda):
             r"\[2, 4, 100, 20\].* steps of 8",
         ),
         ((wide, wide, wide), {}, ValueError, "from 8 to 16384"),
-        ((q, k, v[:, :, :99]), {}, ValueError, r"k \[2, 4, 100, 64\] and v \[2, 4, 99, 64\]"),
+        ((q, k, v[:, :, :99]), {}, ValueError, r"v is \[2, 4, 99, 64\].* k is \[2, 4, 100, 64\]"),
         ((q, k.float(), v), {}, TypeError, "k is torch.float32, and q is torch.float16"),
         ((q, k, v.cpu()), {}, ValueError, "v is on cpu"),
         ((q, k, v), {"bias": q}, ValueError, r"bias is \[2, 4, 100, 64\], and must broadcast"),

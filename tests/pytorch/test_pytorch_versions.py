@@ -1,11 +1,11 @@
-"""What differs from one PyTorch to the next. These are quick, and all but one need no GPU.
+"""What differs from one PyTorch to the next. These are quick, and most need no GPU.
 
 tools/versions runs them with the oldest PyTorch too.
 """
 
+import functools
 import importlib
 import pkgutil
-import types
 
 import opforge
 import pytest
@@ -99,35 +99,6 @@ def test_the_gpu_ops_compile_whole_with_their_gradients(make):
     assert out.shape == x.grad.shape == x.shape
 
 
-@pytest.fixture
-def launches(monkeypatch, any_device):
-    """Replaces the native calls, so that the rest runs on the CPU, and lists their arguments."""
-    seen = set()
-
-    def note(*arguments):
-        for argument in arguments:
-            if isinstance(argument, list | tuple):
-                note(*argument)
-            elif isinstance(argument, int):
-                seen.add(argument)
-
-    op = types.SimpleNamespace(forward=note, backward=note, multiply=note, softmax=note)
-    monkeypatch.setattr(common, "native_op", lambda: op)
-    monkeypatch.setattr(_function, "_native_op", lambda: op)
-    for name in ("AttentionCall", "LayerOptions"):
-        monkeypatch.setattr(opforge._native, name, note)
-    return seen
-
-
-@pytest.mark.parametrize("make", OPS)
-@pytest.mark.parametrize("is_neg", [False, True])
-def test_no_kernel_is_given_memory_that_the_negative_bit_covers(launches, make, is_neg):
-    memory = [torch.ones(2, 2, 32, 16), torch.ones(32, 32), torch.ones(2, 2, 32, 16)]
-    x, mask, gradient = (torch._neg_view(each) if is_neg else each for each in memory)
-    make("cpu")(x.requires_grad_(), mask).backward(gradient)
-    assert [each.data_ptr() in launches for each in memory] == [not is_neg] * 3
-
-
 @pytest.mark.parametrize("make", OPS)
 def test_the_negative_bit_changes_no_result(cuda, make):
     op = make(cuda)
@@ -142,11 +113,29 @@ def test_the_negative_bit_changes_no_result(cuda, make):
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-@pytest.mark.usefixtures("launches")
 @pytest.mark.parametrize("retain_graph", [False, True])
-def test_autograd_is_told_when_the_layer_overwrites_what_it_saved(retain_graph):
+def test_the_layer_may_overwrite_what_it_saved_only_in_the_last_backward_pass(
+    monkeypatch, retain_graph
+):
+    last_arguments = {}
+
+    def dry(name, *arguments):
+        last_arguments[name] = arguments[-1]
+        return opforge._native.dry_call(name, *arguments)
+
+    for function in (_function.run_layer.plain, _function._backward):
+        monkeypatch.setattr(function, "native", functools.partial(dry, function.native.__name__))
     config = transformer.DeepSpeedTransformerConfig(hidden_size=16, heads=2, initializer_range=1)
-    out = transformer.DeepSpeedTransformerLayer(config)(torch.ones(1, 4, 16))
+    layer = transformer.DeepSpeedTransformerLayer(config).to("meta")
+    layer(torch.ones(1, 4, 16, device="meta")).sum().backward(retain_graph=retain_graph)
+    is_last = not retain_graph and torch.__version__ >= "2.5"
+    assert last_arguments["transformer_layer_backward"] is is_last
+
+
+@pytest.mark.parametrize("retain_graph", [False, True])
+def test_autograd_is_told_when_the_layer_overwrites_what_it_saved(cuda, retain_graph):
+    config = transformer.DeepSpeedTransformerConfig(hidden_size=16, heads=2, initializer_range=1)
+    out = transformer.DeepSpeedTransformerLayer(config).to(cuda)(torch.ones(1, 4, 16, device=cuda))
     saved = out.grad_fn.saved_tensors[0]
     before = saved._version
     out.sum().backward(retain_graph=retain_graph)

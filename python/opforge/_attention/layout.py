@@ -1,8 +1,5 @@
-"""A block layout, and the number by which compiled graphs know it."""
+"""A block layout. Functions, and so compiled graphs, know it by a key made from its content."""
 
-import ctypes
-import hashlib
-import itertools
 import weakref
 from typing import Any
 
@@ -10,9 +7,7 @@ import torch
 
 from opforge import _native
 
-_numbers = itertools.count(1)
-_by_number: "weakref.WeakValueDictionary[int, Layout]" = weakref.WeakValueDictionary()
-_by_content: "weakref.WeakValueDictionary[tuple[Any, ...], Layout]" = weakref.WeakValueDictionary()
+_by_key: "weakref.WeakValueDictionary[str, Layout]" = weakref.WeakValueDictionary()
 
 
 class Layout:
@@ -31,13 +26,10 @@ class Layout:
         if given.dtype != torch.bool and not ((given == 0) | (given == 1)).all():
             raise ValueError("a layout holds only 0 and 1")
         self._blocks = (given if given.dim() == 3 else given[None]).ne(0).contiguous()
-        self._native = _native.Layout(self._blocks.data_ptr(), *self._blocks.shape, block_size)
+        self._handle, self._key = _native.new_layout(self._blocks.view(torch.uint8), block_size)
         self._block_size = block_size
         self._shape = tuple(self._blocks.shape)
         self._kept = int(self._blocks.count_nonzero())
-        self._corners: dict[int, Layout] = {}
-        self._number = next(_numbers)
-        _by_number[self._number] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Layout, (self._blocks, self._block_size)
@@ -48,24 +40,14 @@ class Layout:
     def __repr__(self) -> str:
         return f"<opforge.Layout {list(self._shape)} of {self._block_size}, {self._kept} kept>"
 
-    def _corner(self, length: int) -> "Layout":
-        """Return its top left part, for a shorter sequence."""
-        side = -(-length // self._block_size)
-        if side not in self._corners and side != self._shape[1]:
-            self._corners[side] = Layout(self._blocks[:, :side, :side], self._block_size)
-        return self._corners.get(side, self)
-
 
 def shared_layout(blocks: Any, block_size: int) -> Layout:
     """Return one Layout for all equal ones, so that layers share schedules and compiled graphs."""
     layout = Layout(blocks, block_size)
-    content = ctypes.string_at(layout._blocks.data_ptr(), layout._blocks.numel())
-    key = (layout._shape, block_size, hashlib.sha256(content).digest())
-    return _by_content.setdefault(key, layout)
+    return _by_key.setdefault(layout._key, layout)
 
 
-def layout_of(number: int) -> Layout:
-    layout = _by_number.get(number)
-    if layout is None:
-        raise RuntimeError("a compiled graph's Layout is gone. Keep it while the graph may run.")
-    return layout
+def keep_for_backward(ctx: Any, key: str | None) -> None:
+    """The caller may drop its Layout before the backward pass."""
+    if key is not None:
+        ctx.layout = _native.hold_layout(key)

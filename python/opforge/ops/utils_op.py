@@ -41,7 +41,8 @@ def flatten(tensors: _Iterable[Tensor]) -> Tensor:
         return _torch.cat([part.reshape(-1) for part in parts])
     # Launchers often leave PyTorch one thread.
     flat = first.new_empty(sum(part.numel() for part in parts))
-    _native.concatenate(flat.data_ptr(), [(part.data_ptr(), part.nbytes) for part in parts])
+    starts, sizes = [part.data_ptr() for part in parts], [part.nbytes for part in parts]
+    _native.concatenate(flat.data_ptr(), starts, sizes)
     return flat
 
 

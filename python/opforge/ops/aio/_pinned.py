@@ -45,7 +45,7 @@ class PinHandle:
         check_tensor("example_tensor", example_tensor)
         pages, whole = _map(max(count, 1) * example_tensor.element_size())
         pages.address = whole.data_ptr()
-        _native.lock_in_memory((pages.address, len(pages)))
+        _native.lock_in_memory(pages.address, len(pages))
         _pinned[pages.address] = pages
         typed = torch.frombuffer(pages, dtype=example_tensor.dtype)
         return typed if count > 0 else typed[:0]
@@ -59,7 +59,7 @@ class PinHandle:
     def free_cpu_locked_tensor_by_ptr(self, address: int) -> bool:
         pages = _pinned.pop(address, None)
         if pages is not None:
-            _native.unlock_in_memory((address, len(pages)))
+            _native.unlock_in_memory(address, len(pages))
         return pages is not None
 
     def is_pinned(self, buffer: Tensor) -> bool:

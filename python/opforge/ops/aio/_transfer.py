@@ -51,7 +51,7 @@ class Transfer:
     """Making it checks the arguments, and changes nothing."""
 
     def __init__(
-        self, queue: _native.AsyncIo, writes: bool, buffer: Tensor, file: File, offset: int
+        self, queue: _native.Handle, writes: bool, buffer: Tensor, file: File, offset: int
     ) -> None:
         check_buffer("buffer", buffer, written=not writes)
         self._path, self._descriptor = _locate(file)
@@ -60,7 +60,7 @@ class Transfer:
         self._writes = writes
         # Detached, it keeps its storage even if the caller's `buffer.data` is replaced.
         self._buffer = self._memory = buffer.detach()
-        self._pending: _native.PendingTransfer | None = None
+        self._pending: _native.Handle | None = None
         self._is_staged = not is_plain_memory(buffer)
         self._hold = None if self._is_staged else _native.StorageHold(buffer.untyped_storage())
         # Whether it goes straight to or from memory that nothing can free before it is over.
@@ -79,16 +79,18 @@ class Transfer:
 
     def _queue_for(
         self, memory: Tensor, writes: bool, path: bytes, descriptor: int = -1
-    ) -> _native.PendingTransfer:
+    ) -> _native.Handle:
         span = (self._address if memory is self._buffer else memory.data_ptr(), memory.nbytes)
-        return self._queue.start((memory, self._hold), writes, span, path, descriptor, self._offset)
+        return _native.start_transfer(
+            self._queue, (memory, self._hold), writes, *span, path, descriptor, self._offset
+        )
 
     def settle(self, validate: bool = False) -> None:
         """Bring it to its end, and keep any failure. After an interrupt it can be called again."""
         if (pending := self._pending) is None:
             return
         try:
-            pending.wait()
+            _native.wait_for_transfer(pending)
             if not self._writes:
                 self._land()
             if validate:
@@ -114,7 +116,7 @@ class Transfer:
         # The descriptor itself may be open only for writing.
         path = self._path or b"/proc/self/fd/%d" % self._descriptor
         again = page_aligned(self._memory.nbytes)
-        self._queue_for(again, False, path).wait()
+        _native.wait_for_transfer(self._queue_for(again, False, path))
         if not torch.equal(again, bytes_of(self._memory)):
             raise RuntimeError(f"validation failed: {os.fsdecode(path)} differs from the buffer")
 

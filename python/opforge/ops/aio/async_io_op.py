@@ -30,7 +30,7 @@ class aio_handle(_pinned.PinHandle):  # noqa: N801 (DeepSpeed's name)
         self._threads = _arguments.integer("intra_op_parallelism", intra_op_parallelism, 1, 256)
         self._single_submit = bool(single_submit)
         self._overlap_events = bool(overlap_events)
-        self._queue = _native.AsyncIo(self._block_size, self._queue_depth, self._threads)
+        self._queue = _native.new_io_queue(self._block_size, self._queue_depth, self._threads)
         self._pending: list[_transfer.Transfer] = []
         self._reads_into_gpu = False
 
@@ -214,7 +214,7 @@ def deepspeed_memcpy(dest: Tensor, src: Tensor) -> int:
     if _arguments.is_plain_memory(dest) and _arguments.is_plain_memory(src):
         apart = abs(dest.data_ptr() - src.data_ptr()) >= src.nbytes
         source = src if apart else src.clone()
-        _native.concatenate(dest.data_ptr(), [(source.data_ptr(), source.nbytes)])
+        _native.concatenate(dest.data_ptr(), [source.data_ptr()], [source.nbytes])
         _native.bump_version(dest)
     else:
         dest.detach().copy_(src.detach().reshape(dest.shape).clone())

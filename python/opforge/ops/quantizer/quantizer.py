@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from opforge import _native
+from opforge.ops.quantizer import _functions
 
 __all__ = ["ds_quantizer"]
 
@@ -19,5 +19,4 @@ def ds_quantizer(
     ``sr`` rounds stochastically, by torch's generator. ``asym`` counts the levels from each
     group's minimum.
     """
-    _native.fake_quantize(input, groups, bit_num, bool(sr), bool(asym))
-    return input
+    return _functions.fake_quantize(input, groups, bit_num, bool(sr), bool(asym))

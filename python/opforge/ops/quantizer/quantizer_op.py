@@ -6,8 +6,7 @@ import typing as _typing
 import torch as _torch
 from torch import Tensor
 
-from opforge import _native
-from opforge._attention.common import DTYPES as _DTYPES
+from opforge.ops.quantizer import _functions
 
 __all__ = [
     "Asymmetric",
@@ -46,8 +45,7 @@ Asymmetric = QuantizationType.Asymmetric
 def _fake(*, stochastic: bool, asymmetric: bool) -> _typing.Callable[[Tensor, int, int], Tensor]:
     def fake_quantize(values: Tensor, groups: int, bits: int, /) -> Tensor:
         """Round each group to its levels, in place, and return the tensor."""
-        _native.fake_quantize(values, groups, bits, stochastic, asymmetric)
-        return values
+        return _functions.fake_quantize(values, groups, bits, stochastic, asymmetric)
 
     return fake_quantize
 
@@ -61,19 +59,17 @@ ds_sr_quantize_asym_fp16 = ds_sr_quantize_asym_fp32 = _fake(stochastic=True, asy
 
 def quantize(values: Tensor, groups: int, bits: int, quant_type: int, /) -> list[Tensor]:
     """Return int8 codes and fp32 params. With 4 bits, the last dimension is halved."""
-    return _native.quantize(values, groups, bits, quant_type)
+    return _functions.packed(_functions.quantize(values, groups, bits, quant_type))
 
 
 def _dequantize_to(
     dtype: _torch.dtype,
 ) -> _typing.Callable[[Tensor, Tensor, int, int, int], Tensor]:
-    number = _DTYPES[dtype]
-
     def dequantize(
         codes: Tensor, params: Tensor, groups: int, bits: int, quant_type: int, /
     ) -> Tensor:
         """Return the numbers that ``quantize``'s results stand for."""
-        return _native.dequantize(codes, params, groups, bits, quant_type, number)
+        return _functions.dequantize(codes, params, groups, bits, quant_type, dtype)
 
     return dequantize
 
@@ -83,18 +79,21 @@ dequantize_bf16 = _dequantize_to(_torch.bfloat16)
 dequantize_fp32 = _dequantize_to(_torch.float32)
 
 
-def _dequantize_unsigned(bits: int) -> _typing.Callable[[Tensor, Tensor, Tensor, int, int], Tensor]:
+_Unsigned = _typing.Callable[[Tensor, Tensor, Tensor, int, int], Tensor]
+
+
+def _dequantize_unsigned(function: _Unsigned) -> _Unsigned:
     def dequantize(
         codes: Tensor, scales: Tensor, minimums: Tensor, groups: int, group_size: int, /
     ) -> Tensor:
         """Return code / scale + minimum for unsigned codes, as fp16 [groups, group_size]."""
-        return _native.dequantize_unsigned(codes, scales, minimums, groups, group_size, bits)
+        return function(codes, scales, minimums, groups, group_size)
 
     return dequantize
 
 
-dequantize_int4_to_half_experimental = _dequantize_unsigned(4)
-dequantize_int8_to_half_experimental = _dequantize_unsigned(8)
+dequantize_int4_to_half_experimental = _dequantize_unsigned(_functions.dequantize_uint4)
+dequantize_int8_to_half_experimental = _dequantize_unsigned(_functions.dequantize_uint8)
 
 
 def swizzle_quant(
@@ -108,9 +107,8 @@ def swizzle_quant(
     /,
 ) -> list[Tensor]:
     """Quantize into flat codes, with the groups in the order that ZeRO++ exchanges them in."""
-    return _native.swizzle_quant(
-        values, None, groups, bits, quant_type, pipeline_size, nodes, devices_per_node
-    )
+    sizes = (pipeline_size, nodes, devices_per_node)
+    return _functions.packed(_functions.swizzle_quant(values, groups, bits, quant_type, *sizes))
 
 
 def loco_swizzle_quant(
@@ -127,8 +125,10 @@ def loco_swizzle_quant(
 ) -> list[Tensor]:
     """As ``swizzle_quant``, but add ``error_feedback`` first, and update it."""
     sizes = (pipeline_size, nodes, devices_per_node)
-    return _native.swizzle_quant(
-        values, (error_feedback, err_beta), groups, bits, quant_type, *sizes
+    return _functions.packed(
+        _functions.loco_swizzle_quant(
+            error_feedback, err_beta, values, groups, bits, quant_type, *sizes
+        )
     )
 
 
@@ -143,9 +143,8 @@ def quantized_reduction(
     /,
 ) -> list[Tensor]:
     """Sum ``devices_per_node`` equal slices of quantized numbers, and quantize the sum."""
-    return _native.quantized_reduction(
-        codes, params, None, in_groups, out_groups, bits, quant_type, devices_per_node
-    )
+    how = (in_groups, out_groups, bits, quant_type, devices_per_node)
+    return _functions.packed(_functions.quantized_reduction(codes, params, *how))
 
 
 def loco_quantized_reduction(
@@ -161,7 +160,7 @@ def loco_quantized_reduction(
     /,
 ) -> list[Tensor]:
     """As ``quantized_reduction``, but add ``error_feedback`` to the sum, and update it."""
-    feedback = (error_feedback, err_beta)
-    return _native.quantized_reduction(
-        codes, params, feedback, in_groups, out_groups, bits, quant_type, devices_per_node
+    how = (in_groups, out_groups, bits, quant_type, devices_per_node)
+    return _functions.packed(
+        _functions.loco_quantized_reduction(error_feedback, err_beta, codes, params, *how)
     )

@@ -36,7 +36,7 @@ class MatMul:
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         a, b = common.autocast(a, b)
-        common.check_tensors({"a": a, "b": b}, ValueError)
+        common.check_tensors({"a": a, "b": b})
         rank = max(a.dim(), b.dim())
         if rank > 4 or min(a.dim(), b.dim()) < 2:
             raise ValueError(
@@ -54,29 +54,24 @@ class MatMul:
         rows, columns = rows * self.block, columns * self.block
         left, right = (a.mT if self.trans_a else a), (b.mT if self.trans_b else b)
         batch = a.shape[0]
-        result: Tensor
         if self.mode == "sdd":
             depth = left.shape[3]
             self._check(
                 a, b, (left, (batch, heads, rows, depth)), (right, (batch, heads, depth, columns))
             )
-            result = blocks.sparse_of_product(left, right, layout._number, layout._kept, self.block)
-            return result
+            return blocks.sparse_of_product(left, right, layout._key)
         # dds is the transpose of a dsd.
         flipped = self.mode == "dds"
         sparse, dense = (b, left.mT) if flipped else (a, right)
         transposed = not self.trans_b if flipped else self.trans_a
-        length, depth = (columns, rows) if transposed else (rows, columns)
+        depth = rows if transposed else columns
         self._check(
             a,
             b,
             (sparse, (batch, layout._kept, self.block, self.block)),
             (dense, (batch, heads, depth, dense.shape[3])),
         )
-        result = blocks.product_with_sparse(
-            sparse, dense, layout._number, bool(transposed), length, flipped
-        )
-        return result
+        return blocks.product_with_sparse(sparse, dense, layout._key, bool(transposed), flipped)
 
     def _check(self, a: Tensor, b: Tensor, *wanted: tuple[Tensor, tuple[int, ...]]) -> None:
         if any(tuple(tensor.shape) != shape for tensor, shape in wanted):

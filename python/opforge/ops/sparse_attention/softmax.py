@@ -45,7 +45,7 @@ class Softmax:
         given = {name: tensor for name, tensor in named.items() if tensor is not None}
         x, *cast = common.autocast(x, *given.values())
         given = dict(zip(given, cast, strict=True))
-        common.check_tensors({"x": x, **given}, ValueError)
+        common.check_tensors({"x": x, **given})
         layout = self._layout
         if tuple(x.shape[1:]) != (layout._kept, self.block, self.block):
             raise ValueError(
@@ -61,12 +61,11 @@ class Softmax:
         by_key = _as_additive(
             "key_padding_mask", terms.get("key_padding_mask"), key_padding_mask_mode, x
         )
-        result: Tensor = blocks.sparse_softmax(
+        return blocks.sparse_softmax(
             x,
             terms.get("rpe"),
             None if by_key is None else by_key[..., None, None, :],
             _as_additive("attn_mask", terms.get("attn_mask"), attn_mask_mode, x),
-            layout._number,
+            layout._key,
             float(scale),
         )
-        return result

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from opforge import _native
-from opforge._attention import common, fused
+from opforge._attention import common
 from opforge._attention.layout import Layout, shared_layout
 from opforge.ops.transformer._function import run_layer
 from opforge.ops.transformer.config import DeepSpeedTransformerConfig
@@ -64,7 +64,7 @@ def _check_config(config: DeepSpeedTransformerConfig, intermediate: int) -> None
     for name, size in sizes.items():
         if not isinstance(size, numbers.Integral) or not 0 < int(size) < 2**31:
             raise ValueError(f"{name} is {size!r}, and must be a positive whole number")
-    _native.LayerShape((1, 1, *map(int, sizes.values())), 0, True, False, False).saved_bytes()
+    _native.check_layer_sizes(*sizes.values())
     for name in ("attn_dropout_ratio", "hidden_dropout_ratio"):
         ratio = getattr(config, name)
         if not (isinstance(ratio, numbers.Real) and (ratio == -1 or 0 <= float(ratio) < 1)):
@@ -90,6 +90,12 @@ def _layout_of(config: DeepSpeedTransformerConfig) -> Layout | None:
     if len(blocks) not in (1, config.heads):
         raise ValueError(f"sparsity_config has {len(blocks)} heads, and the layer {config.heads}")
     return shared_layout(blocks, sparsity.block)
+
+
+def _term(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    if mask.dtype == torch.bool:
+        return common.additive(mask, dtype)
+    return (mask.detach() if mask.requires_grad else mask).to(dtype=dtype)
 
 
 def _collect(grads: list[Any], label: str, gradient: Tensor) -> None:
@@ -165,7 +171,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
             )
 
     def _tensors(self, x: Tensor) -> list[Tensor]:
-        """Return the input and the parameters, checked, and cast under autocast."""
+        """Return the input and the parameters, cast under autocast."""
         hidden = self._shapes["norm_w"][0]
         if x.dim() != 3 or x.shape[2] != hidden:
             raise ValueError(
@@ -179,31 +185,30 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
                 f"hidden_states is {list(x.shape)}, and the sparse layout is for a max_seq_length "
                 f"of {self._fixed.max_seq_length}"
             )
-        tensors = common.autocast(x, *(getattr(self, name) for name in _NAMES))
-        for name, tensor in zip(_NAMES, tensors[1:], strict=True):
-            self._check_shape(name, tensor)
-        common.check_tensors(dict(zip(("hidden_states", *_NAMES), tensors, strict=True)))
-        return list(tensors)
+        # Module.__getattr__ is slow. But pruning and FSDP replace parameters with attributes.
+        own: dict[str, Any] = self._parameters
+        parameters = [own[name] if name in own else getattr(self, name) for name in _NAMES]
+        return list(common.autocast(x, *parameters))
 
     def _masks(self, mask: Tensor | None, x: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """Return what to add for each key, and what for each query and key."""
         if mask is None:
             return None, None
         batch, length, _ = x.shape
-        common.check_device("attention_mask", mask, "hidden_states", x)
         if mask.dim() != 4:
             raise ValueError(
                 f"attention_mask is {list(mask.shape)}, and must have four dimensions, as in "
                 f"{[batch, 1, 1, length]}"
             )
-        common.check_broadcasts("attention_mask", mask, (batch, self._fixed.heads, length, length))
         if mask.dtype != torch.bool and not mask.is_floating_point():
             raise TypeError(f"attention_mask is {mask.dtype}, and must be bool or floating")
-        by_key = mask.shape[1] == 1 and (mask.shape[2] == 1 or mask.stride(2) == 0)
-        mask, dtype = (mask[:, 0, 0], torch.float32) if by_key else (mask, x.dtype)
-        term = common.additive(mask, dtype) if mask.dtype == torch.bool else mask.detach().to(dtype)
-        term = term.resolve_neg()
-        return (term.expand(batch, length), None) if by_key else (None, term)
+        _, heads, queries, _ = mask.shape
+        if heads == 1 and queries == 1:
+            return _term(mask, torch.float32), None
+        common.check_broadcasts("attention_mask", mask, (batch, self._fixed.heads, length, length))
+        if heads == 1 and mask.stride(2) == 0 and length > 0:
+            return _term(mask[:, :, :1], torch.float32), None
+        return None, _term(mask, x.dtype)
 
     def forward(
         self,
@@ -239,15 +244,13 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
             config.exact_gelu,
         )
         out = run_layer(
-            tensors,
-            self._layout,
+            *tensors,
             *self._masks(attention_mask, tensors[0]),
-            fused.draw_seed(hidden_states) if dropouts[0] > 0 or dropouts[1] > 0 else None,
-            [
-                config.heads,
-                *(int(flag) for flag in flags),
-                0 if self._layout is None else self._layout._number,
-            ],
-            [*dropouts, float(config.layer_norm_eps)],
+            common.draw_seed(hidden_states) if dropouts[0] > 0 or dropouts[1] > 0 else None,
+            None if self._layout is None else self._layout._key,
+            config.heads,
+            *[bool(flag) for flag in flags],
+            *dropouts,
+            float(config.layer_norm_eps),
         )
         return (out,) if self.config.return_tuple else out

@@ -1,19 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
-#include "opforge/builder.hpp"
 #include "opforge/dtype.hpp"
 
-// The quantizer, for the Python module, which checks the tensors. Every array is contiguous, and
-// starts at a multiple of 16 bytes. See docs/quantizer.md for the arithmetic.
+// Every array is contiguous, and starts at a multiple of 16 bytes. See docs/quantizer.md for the
+// arithmetic.
 
 namespace opforge::internal {
-class QuantizerLauncher;
-}
-
-namespace opforge::detail {
 
 struct Quantization {
   std::int64_t groups = 0;
@@ -45,7 +39,7 @@ struct QuantizeJob {
 
   /// For stochastic rounding, with no `params`.
   const std::uint64_t* seed = nullptr;
-  /// `Quantizer::workspace_words` of 4 bytes.
+  /// `QuantizerLauncher::workspace_words` of 4 bytes.
   void* workspace = nullptr;
 };
 
@@ -59,17 +53,4 @@ struct DequantizeJob {
   const void* minimums = nullptr;
 };
 
-class OPFORGE_API Quantizer {
- public:
-  explicit Quantizer(const Builder& builder);
-
-  static std::int64_t workspace_words(const QuantizeJob& job);
-
-  void quantize(const QuantizeJob& job, int device, Stream stream) const;
-  void dequantize(const DequantizeJob& job, int device, Stream stream) const;
-
- private:
-  std::shared_ptr<const internal::QuantizerLauncher> launcher_;
-};
-
-}  // namespace opforge::detail
+}  // namespace opforge::internal

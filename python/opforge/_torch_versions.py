@@ -1,0 +1,44 @@
+"""All that depends on PyTorch's version, or on its private names. The native module reads it too.
+
+Two faults of old releases shape code elsewhere. Before 2.7, a schema cannot be inferred from
+annotations such as `list[Tensor]`. In 2.4, torch.compile takes any `strict` given to zip as true.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+
+def _private(path: str, default: Any = None) -> Any:
+    found: Any = torch._C
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return default if found is None else found
+
+
+# A PyTorch without CUDA lacks these. The public torch.cuda.current_stream is 50 times slower.
+raw_stream = _private("_cuda_getCurrentRawStream")
+current_device = _private("_cuda_getDevice")
+# What torch.compile allocates with, on the current device. It skips the dispatcher.
+empty_strided = _private("_dynamo.guards._empty_strided_cuda")
+
+# Whether this backward pass has `retain_graph`. PyTorch 2.4 does not tell, so there it may have.
+keeps_graph: Callable[[], bool] = _private(
+    "_autograd._get_current_graph_task_keep_graph", lambda: True
+)
+
+_is_transforming = _private("_are_functorch_transforms_active", lambda: True)
+
+
+def may_differentiate() -> bool:
+    """Whether autograd may follow a call now, in either direction."""
+    return torch.is_grad_enabled() or forward_ad._current_level >= 0 or _is_transforming()
+
+
+def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Return `function.apply` without its pass over the arguments, which is for torch.func."""
+    checked: Any = function.apply
+    direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return lambda *arguments: (checked if _is_transforming() else direct)(*arguments)
