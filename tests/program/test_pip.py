@@ -94,6 +94,10 @@ def prefix(request, tmp_path_factory, build_requirements):
     return folder
 
 
+def code_of(source):
+    return re.sub(r'"(?:\\.|[^"\n])*"|//.*', "", source.read_text())
+
+
 def test_the_code_that_uses_the_driver_compiles_with_the_cuda_h_that_pip_brings(build_requirements):
     """Only a full run builds all the rest with that header too."""
     (header,) = build_requirements.glob("nvidia/*/include/cuda.h")
@@ -101,7 +105,7 @@ def test_the_code_that_uses_the_driver_compiles_with_the_cuda_h_that_pip_brings(
     for entry in main_builds_commands():
         source = Path(entry["file"])
         name = source.relative_to(ROOT) if source.is_relative_to(ROOT) else source
-        if name.parts[0] in LAYERS and USES_THE_DRIVER.search(source.read_text()):
+        if name.parts[0] in LAYERS and USES_THE_DRIVER.search(code_of(source)):
             flags = shlex.split(entry["command"].partition(" -o ")[0])
             run(*flags, f"-I{header.parent}", "-fsyntax-only", source)
             checked.add(str(name))

@@ -31,6 +31,8 @@ def without_compilers(folder):
         None, map(shutil.which, ["df", "uname", "lscpu", "sh", "nvidia-smi", "which"])
     ):
         (tools / Path(tool).name).symlink_to(tool)
+    # Collecting garbage at the usual rate is a quarter of the time that importing DeepSpeed takes.
+    (tools / "sitecustomize.py").write_text("import gc\ngc.set_threshold(50_000)\n")
     env = {
         name: value
         for name, value in os.environ.items()
@@ -38,6 +40,7 @@ def without_compilers(folder):
     }
     env |= {
         "PATH": str(tools),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(tools), os.environ.get("PYTHONPATH")])),
         "OPFORGE_PATCH": "1",
         "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
         "GLOO_SOCKET_IFNAME": "lo",
