@@ -41,7 +41,7 @@ class TorchFramework : public internal::Framework {
 
  protected:
   /// Keeps it alive until the call ends.
-  nb::handle keep(nb::object object) { return kept_.emplace_back(std::move(object)); }
+  nb::handle keep(nb::object&& object) { return kept_.emplace_back(std::move(object)); }
 
  private:
   static constexpr std::size_t usual_results = 16;

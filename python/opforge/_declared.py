@@ -9,9 +9,9 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from opforge import _native, _torch_versions
+from opforge import _native
+from opforge._torch_versions import needs_autograd, needs_dispatcher, quick_apply
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -33,7 +33,7 @@ class Traceable(Generic[_P, _R]):
         self.op: Any = getattr(torch.ops.opforge, name).default
 
     def __call__(self, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
-        if not is_compiling():
+        if not needs_dispatcher():
             return self.native(*arguments, **keywords)
         # As in an eager call, autograd does not follow it.
         result: _R = self.op(
@@ -90,12 +90,12 @@ class Differentiable(Generic[_P]):
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         name = native.__name__.title().replace("_", "")
-        self._apply = _torch_versions.quick_apply(type(name, (torch.autograd.Function,), methods))
+        self._apply = quick_apply(type(name, (torch.autograd.Function,), methods))
 
     def __call__(self, *arguments: _P.args, **_keywords: _P.kwargs) -> Tensor:
-        if is_compiling():
+        if needs_dispatcher():
             return self._traced(*arguments)
-        if not _torch_versions.may_differentiate():
+        if not needs_autograd():
             return _first(self.plain.native(*arguments))
         result: Tensor = self._apply(*arguments)
         return result

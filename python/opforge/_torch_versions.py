@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 
 def _private(path: str, default: Any = None) -> Any:
@@ -30,11 +31,23 @@ keeps_graph: Callable[[], bool] = _private(
 )
 
 _is_transforming = _private("_are_functorch_transforms_active", lambda: True)
+_is_jit_tracing = _private("_is_tracing", lambda: True)
+_dispatch_modes = _private("_len_torch_dispatch_stack", lambda: 1)
 
 
-def may_differentiate() -> bool:
-    """Whether autograd may follow a call now, in either direction."""
-    return torch.is_grad_enabled() or forward_ad._current_level >= 0 or _is_transforming()
+def needs_dispatcher() -> bool:
+    """Whether torch.compile watches the ops now, or a mode such as make_fx's or FakeTensorMode."""
+    return is_compiling() or _dispatch_modes() > 0
+
+
+def needs_autograd() -> bool:
+    """Whether autograd may follow a call now. torch.jit.trace sees a call only through it, too."""
+    return (
+        torch.is_grad_enabled()
+        or forward_ad._current_level >= 0
+        or _is_transforming()
+        or _is_jit_tracing()
+    )
 
 
 def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -10,11 +10,12 @@ import pkgutil
 import opforge
 import pytest
 import torch
-from opforge._attention import common
+from opforge._attention import common, fused
 from opforge.ops import sparse_attention, transformer
 from opforge.ops.adagrad import DeepSpeedCPUAdagrad
 from opforge.ops.adam import DeepSpeedCPUAdam
 from opforge.ops.transformer import _function
+from torch.fx.experimental.proxy_tensor import make_fx
 
 
 def test_every_module_can_be_imported():
@@ -97,6 +98,28 @@ def test_the_gpu_ops_compile_whole_with_their_gradients(make):
     out = compiled(x, torch.empty(32, 32, device="meta"))
     out.sum().backward()
     assert out.shape == x.grad.shape == x.shape
+
+
+@pytest.mark.usefixtures("any_device")
+@pytest.mark.parametrize("make", OPS)
+def test_a_dispatch_mode_sees_the_gpu_ops_and_their_gradients(make):
+    op, x = make("meta"), torch.empty(2, 2, 32, 16, device="meta", requires_grad=True)
+    graph = make_fx(lambda x, mask: torch.autograd.grad(op(x, mask).sum(), x))(
+        x, torch.empty(32, 32, device="meta")
+    )
+    ours = [str(node.target) for node in graph.graph.nodes if "opforge." in str(node.target)]
+    assert {"backward" in name for name in ours} == {False, True}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_jit_trace_sees_attention_when_no_gradient_is_wanted(monkeypatch):
+    """Otherwise the trace would hold the first result as a constant."""
+    monkeypatch.setattr(
+        fused._forward.plain, "native", lambda q, *_: (torch.from_numpy(2 * q.numpy()), None)
+    )
+    with torch.no_grad():
+        traced = torch.jit.trace(lambda x: opforge.attention(x, x, x), torch.ones(1, 1, 1, 8))
+        assert traced(torch.full((1, 1, 1, 8), 3.0)).unique().item() == 6
 
 
 @pytest.mark.parametrize("make", OPS)
