@@ -194,11 +194,7 @@ Tensor Tensor::companion(nb::handle other_object, const char* role) const {
 }
 
 void Tensor::prefetch(std::initializer_list<nb::handle> objects, Part part) {
-  if (part == Part::object) {
-    for (const nb::handle object : objects) {
-      prefetch_bytes(object.ptr(), 32);
-    }
-  } else if (const auto& abi = torch().abi) {
+  if (const auto& abi = torch().abi) {
     for (const nb::handle object : objects) {
       abi->prefetch(object, part);
     }

@@ -47,20 +47,10 @@ struct ArgumentName {
   [[nodiscard]] std::string text() const;
 };
 
-/// A hint that the memory will soon be read. It need not be valid.
-inline void prefetch_bytes(const void* start, std::size_t size) {
-  constexpr std::size_t cache_line = 64;
-  const auto* bytes = static_cast<const std::byte*>(start);
-  for (std::size_t offset = 0; offset < size; offset += cache_line) {
-    __builtin_prefetch(bytes + offset);
-  }
-  __builtin_prefetch(bytes + size - 1);
-}
-
 /// A view of a tensor's memory. It does not keep the tensor alive.
 struct Tensor {
   using Element = internal::Element;
-  enum class Part : std::uint8_t { object, record, storage, autograd, gradient, gradient_object };
+  enum class Part : std::uint8_t { record, storage, autograd };
 
   nb::handle object;
   ArgumentName name;
@@ -99,8 +89,8 @@ struct Tensor {
   [[nodiscard]] Tensor companion(nb::handle other_object, const char* role) const;
 
   /// A hint that these will soon be read. Reading thousands of tensors is mostly waiting for
-  /// memory. The Python object leads to the record, and the record to the other parts, so ask for
-  /// them in that order.
+  /// memory.
+  /// The record leads to the other parts, so ask for it first.
   static void prefetch(std::initializer_list<nb::handle> objects, Part part);
 };
 

@@ -11,7 +11,16 @@ namespace {
 
 /// In a tensor's version, the count follows a virtual table and the counts of references.
 constexpr std::size_t count_offset = 16;
-constexpr std::size_t record_bytes = 176;
+
+/// PyTorch's objects do not start at a cache line, so the last byte may lie in one more.
+void prefetch_bytes(const void* start, std::size_t size) {
+  constexpr std::size_t cache_line = 64;
+  const auto* bytes = static_cast<const std::byte*>(start);
+  for (std::size_t offset = 0; offset < size; offset += cache_line) {
+    __builtin_prefetch(bytes + offset);
+  }
+  __builtin_prefetch(bytes + size - 1);
+}
 
 template <typename Function>
 bool look_up(void* library, const std::string& name, Function*& function) {
@@ -77,11 +86,10 @@ void TorchAbi::bind_c_functions(void* library) {
              constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8")};
 }
 
-// Each name spells out what the function takes: a `const at::Tensor&`, or a record as `this`.
+// Each name spells out that the function takes a `const at::Tensor&`.
 void TorchAbi::bind_cpp_functions(void* library) {
   has_cpp_functions_ = look_up(library, "_ZN2at6native6is_negERKNS_6TensorE", is_neg_) &&
                        look_up(library, "_ZN2at6native7is_conjERKNS_6TensorE", is_conj_);
-  look_up(library, "_ZNK3c1010TensorImpl4gradEv", gradient_of_);
 }
 
 // Raising thousands of versions through their tensors would read each tensor's record a second
@@ -166,28 +174,19 @@ void TorchAbi::prefetch(nb::handle object, Tensor::Part part) const {
   if (handle == nullptr) {
     return;
   }
-  // A record's third and fourth words point to its storage and to its gradient's holder, and the
-  // second after its version to its Python object. Were that to change, nothing would break: any
-  // address may be prefetched.
+  // A record's third and fourth words point to its storage and to its gradient's holder. Were that
+  // or their sizes to change, nothing would break: any address may be prefetched.
   const auto* words = static_cast<const void* const*>(*handle);
-  if (part == Tensor::Part::gradient || part == Tensor::Part::gradient_object) {
-    if (gradient_of_ == nullptr) {
-      return;
-    }
-    words = static_cast<const void* const*>(*gradient_of_(*handle));
-  }
   switch (part) {
+    case Tensor::Part::record:
+      prefetch_bytes(*handle, 176);
+      break;
     case Tensor::Part::storage:
       prefetch_bytes(words[2], 64);
       break;
     case Tensor::Part::autograd:
       prefetch_bytes(words[3], 48);
       break;
-    case Tensor::Part::gradient_object:
-      prefetch_bytes(words[version_word_ + 2], 32);
-      break;
-    default:
-      prefetch_bytes(static_cast<const void*>(words), record_bytes);
   }
 }
 

@@ -50,8 +50,6 @@ class TorchAbi {
   bool has_cpp_functions_ = false;
   bool (*is_neg_)(const void* tensor) = nullptr;
   bool (*is_conj_)(const void* tensor) = nullptr;
-  /// Returns the address of an `at::Tensor`, which has a record even if there is no gradient.
-  const void* const* (*gradient_of_)(const void* record) = nullptr;
 
   /// Which word of a tensor's record points to its version; 0 if that is not known.
   std::size_t version_word_ = 0;

@@ -42,16 +42,6 @@ nb::object item_of(nb::handle dict, const nb::str& key) {
   return item != nullptr ? nb::borrow(item) : nb::none();
 }
 
-/// Asks for what will be needed to find the gradients of later parameters.
-void prefetch_param(const nb::list& params, std::size_t index) {
-  using enum Tensor::Part;
-  for (const Tensor::Part part : {gradient_object, gradient, autograd, record, object}) {
-    if (index += rows_ahead; index < params.size()) {
-      Tensor::prefetch({PyList_GetItem(params.ptr(), static_cast<Py_ssize_t>(index))}, part);
-    }
-  }
-}
-
 class AdamBatch : public BatchOf<AdamTensor> {
  public:
   AdamBatch(const nb::list& params, const nb::list& grads, const nb::list& exp_avgs,
@@ -82,7 +72,10 @@ class AdamBatch : public BatchOf<AdamTensor> {
     const nb::str master = interned("master_param");
     rows_.reserve(params.size());
     for (std::size_t index = 0; index < params.size(); ++index) {
-      prefetch_param(params, index);
+      if (index + 2 * rows_ahead < params.size()) {
+        Tensor::prefetch({nb::object(params[index + 2 * rows_ahead])}, Tensor::Part::record);
+        Tensor::prefetch({nb::object(params[index + rows_ahead])}, Tensor::Part::autograd);
+      }
       Row row{.index = index, .param = params[index]};
       row.state = states.find(row.param);
       row.grad = nb::getattr(row.param, grad);
@@ -105,9 +98,8 @@ class AdamBatch : public BatchOf<AdamTensor> {
         row.counter = make_counter(row.param, row.state);
       }
       rows_.push_back(std::move(row));
-      advance(rows_.size() - 1, params.size(), describe);
     }
-    finish(describe);
+    add_rows(describe);
     if (find_overlaps() && chain_repeated_params()) {
       clear();
       add_rows(describe);
@@ -177,36 +169,20 @@ class AdamBatch : public BatchOf<AdamTensor> {
   }
 
   void add_rows(nb::handle describe) {
-    for (std::size_t at = 0; at < rows_.size(); ++at) {
-      advance(at, rows_.size(), describe);
-    }
-    finish(describe);
-  }
-
-  /// Rows pass through three stages, so that their memory arrives while others are read. This
-  /// starts row `at`, and moves two earlier ones on.
-  void advance(std::size_t at, std::size_t expected, nb::handle describe) {
-    // An index below zero wraps, and so is no row's.
-    const auto prefetch = [&](std::size_t index, Tensor::Part part) {
-      if (index < rows_.size()) {
-        const Row& row = rows_[index];
-        Tensor::prefetch({row.param, row.grad, row.exp_avg, row.exp_avg_sq}, part);
+    const auto prefetch = [&](std::size_t at, Tensor::Part part) {
+      if (at < rows_.size()) {
+        Tensor::prefetch({rows_[at].param, rows_[at].grad, rows_[at].exp_avg, rows_[at].exp_avg_sq},
+                         part);
       }
     };
-    prefetch(at, Tensor::Part::record);
-    prefetch(at - rows_ahead, Tensor::Part::storage);
-    if (const std::size_t last = at - 2 * rows_ahead; last < rows_.size()) {
-      add_row(rows_[last], expected, describe);
+    for (std::size_t at = 0; at < rows_.size(); ++at) {
+      prefetch(at + 2 * rows_ahead, Tensor::Part::record);
+      prefetch(at + rows_ahead, Tensor::Part::storage);
+      add_row(rows_[at], describe);
     }
   }
 
-  void finish(nb::handle describe) {
-    for (std::size_t at = 0; at < 2 * rows_ahead; ++at) {
-      advance(rows_.size() + at, rows_.size(), describe);
-    }
-  }
-
-  void add_row(const Row& row, std::size_t expected, nb::handle describe) {
+  void add_row(const Row& row, nb::handle describe) {
     Tensor param = Tensor::of(row.param, {"param", row.index, describe});
     const DType dtype = param.dtype();
     Tensor grad = param.companion(row.grad, "grad");
@@ -242,7 +218,7 @@ class AdamBatch : public BatchOf<AdamTensor> {
                             {&exp_avg, true},
                             {&exp_avg_sq, true},
                             {master ? &*master : nullptr, true}},
-                           expected, make_entry);
+                           rows_.size(), make_entry);
     if (counter != nullptr) {
       staging.add_written(row.counter);
     }
