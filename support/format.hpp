@@ -11,7 +11,12 @@ std::string format_erased(fmt::string_view pattern, fmt::format_args arguments);
 
 template <typename... Args>
 std::string formatted(fmt::format_string<const Args&...> pattern, const Args&... arguments) {
-  return format_erased(pattern, fmt::make_format_args(arguments...));
+  // fmt 9 has only the conversion, and fmt 12 deprecates it.
+  if constexpr (requires { pattern.get(); }) {
+    return format_erased(pattern.get(), fmt::make_format_args(arguments...));
+  } else {
+    return format_erased(pattern, fmt::make_format_args(arguments...));
+  }
 }
 
 }  // namespace opforge::internal
