@@ -4,6 +4,7 @@ A test file depends on the machine, the environment, every file of the checkout 
 the build. The only exceptions are those in `NARROW`, so a new kind of file is an input of them all.
 """
 
+import functools
 import hashlib
 import os
 import platform
@@ -43,8 +44,9 @@ def digest_of(path: Path) -> str:
     return f"{path.stat().st_mode:o} {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
+@functools.cache
 def machine() -> str:
-    """The system, its packages, its GPUs and Python's packages."""
+    """The system, its packages, its GPUs and Python's packages, before tests extend sys.path."""
     facts = [Path("/var/lib/dpkg/status"), *Path("/proc/driver/nvidia").glob("version")]
     packages = [
         (path, path.stat().st_mtime_ns)

@@ -99,3 +99,11 @@ def test_a_pass_does_not_count_if_an_input_changed_during_the_run(project):
     assert project.run() == ALL
     (project.root / "edited").unlink()
     assert project.run() == ALL
+
+
+def test_a_pass_counts_though_a_test_adds_packages_to_the_path(project):
+    """Importing setuptools does that, and DeepSpeed imports it."""
+    project.append("vendor/extra-1.dist-info/METADATA")
+    project.append("tests/program/test_plain.py", "import sys\nsys.path.append('vendor')\n")
+    assert project.run() == ALL
+    assert project.run() == []
