@@ -31,8 +31,9 @@ keeps_graph: Callable[[], bool] = _private(
 )
 
 _is_transforming = _private("_are_functorch_transforms_active", lambda: True)
-_is_jit_tracing = _private("_is_tracing", lambda: True)
 _dispatch_modes = _private("_len_torch_dispatch_stack", lambda: 1)
+# PyTorch is removing this tracer, and 2.16 has no torch.jit.trace.
+_is_jit_tracing = _private("_is_tracing", lambda: False)
 
 
 def needs_dispatcher() -> bool:

@@ -111,6 +111,7 @@ def test_a_dispatch_mode_sees_the_gpu_ops_and_their_gradients(make):
     assert {"backward" in name for name in ours} == {False, True}
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*jit.trace. is deprecated")
 def test_jit_trace_sees_attention_when_no_gradient_is_wanted(monkeypatch):
     """Otherwise the trace would hold the first result as a constant."""
