@@ -48,7 +48,8 @@ def build(box, *arguments):
     """Builds the bundle `out`, and returns the facts that it holds about each variant."""
     shutil.rmtree(box.folder / "out", ignore_errors=True)
     result = box.json("build", *arguments, "--output", "out")
-    texts = [blob.decode("latin-1") for blob in contents_of(box.folder / "out/blobs").values()]
+    # A blob's first 80 bytes are mostly hashes, which can look like the start of JSON.
+    texts = [blob[80:].decode("latin-1") for blob in contents_of(box.folder / "out/blobs").values()]
     facts = [json.JSONDecoder().raw_decode(text, text.index('{"'))[0] for text in texts]
     assert len(facts) == result["compiled"] + result["cached"]
     return facts
