@@ -123,12 +123,6 @@ Geometry Tensor::geometry(Shape& room) const {
   return {std::span(room).first(rank), std::span(room).last(rank)};
 }
 
-Shape Tensor::shape() const {
-  Shape room;
-  const std::span sizes = geometry(room).sizes;
-  return {sizes.begin(), sizes.end()};
-}
-
 Axes Tensor::axes() const {
   Shape room;
   const auto [sizes, strides] = geometry(room);

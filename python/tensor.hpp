@@ -72,7 +72,6 @@ struct Tensor {
 
   /// It lies in the tensor itself, or else in `room`.
   [[nodiscard]] Geometry geometry(Shape& room) const;
-  [[nodiscard]] Shape shape() const;
   [[nodiscard]] Axes axes() const;
   /// Raises TypeError unless it is fp32, fp16 or bf16.
   [[nodiscard]] DType dtype() const;

@@ -22,7 +22,6 @@ Registry& registry() {
 
 std::shared_ptr<KeyedLayout> keyed_layout(std::span<const std::uint8_t> blocks, int heads, int rows,
                                           int columns, int block_size) {
-  auto layout = std::make_shared<BlockLayout>(blocks, heads, rows, columns, block_size);
   const Digest content = Digest::of({reinterpret_cast<const char*>(blocks.data()), blocks.size()});
   const std::string key =
       formatted("{}x{}x{}/{}/{}", heads, rows, columns, block_size, content.hex());
@@ -33,6 +32,7 @@ std::shared_ptr<KeyedLayout> keyed_layout(std::span<const std::uint8_t> blocks, 
   std::weak_ptr<KeyedLayout>& entry = registry().by_key[key];
   std::shared_ptr<KeyedLayout> keyed = entry.lock();
   if (!keyed) {
+    auto layout = std::make_shared<BlockLayout>(blocks, heads, rows, columns, block_size);
     entry = keyed = std::make_shared<KeyedLayout>(KeyedLayout{key, std::move(layout)});
   }
   return keyed;

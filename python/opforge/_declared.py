@@ -45,6 +45,11 @@ class Traceable(Generic[_P, _R]):
         return self.native if is_eager else self.op
 
 
+def draw_seed(like: Tensor) -> Tensor:
+    """Return a seed on the device, so that a CUDA graph draws anew at each replay."""
+    return torch.randint(2**62, (1,), device=like.device)
+
+
 def _first(results: Any) -> Tensor:
     first: Tensor = results[0] if isinstance(results, tuple) else results
     return first

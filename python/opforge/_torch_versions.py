@@ -1,7 +1,7 @@
 """All that depends on PyTorch's version, or on its private names. The native module reads it too.
 
-Two faults of old releases shape code elsewhere. Before 2.7, a schema cannot be inferred from
-annotations such as `list[Tensor]`. In 2.4, torch.compile takes any `strict` given to zip as true.
+One fault of an old release shapes code elsewhere: in 2.4, torch.compile takes any `strict` given to
+zip as true.
 """
 
 from collections.abc import Callable

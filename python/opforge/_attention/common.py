@@ -24,18 +24,14 @@ def check_tensors(tensors: dict[str, Tensor]) -> None:
             raise ValueError(f"{name} is {tensor.dtype}, and must be float16, bfloat16 or float32")
         if tensor.dtype != first.dtype:
             raise ValueError(f"{name} is {tensor.dtype}, and {lead} is {first.dtype}")
-        check_device(name, tensor, lead, first)
+        if tensor.device != first.device:
+            raise ValueError(f"{name} is on {tensor.device}, and {lead} is on {first.device}")
     check_is_cuda(lead, first)
 
 
 def check_is_cuda(name: str, tensor: Tensor) -> None:
     if not tensor.is_cuda:
         raise ValueError(f"{name} is on {tensor.device}, and must be on a CUDA device")
-
-
-def check_device(name: str, tensor: Tensor, lead: str, first: Tensor) -> None:
-    if tensor.device != first.device:
-        raise ValueError(f"{name} is on {tensor.device}, and {lead} is on {first.device}")
 
 
 def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
@@ -47,8 +43,3 @@ def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
 def additive(attends: Tensor, dtype: torch.dtype) -> Tensor:
     """Return 0 where `attends` is true, and minus infinity elsewhere."""
     return torch.zeros_like(attends, dtype=dtype).masked_fill_(~attends, float("-inf"))
-
-
-def draw_seed(like: Tensor) -> Tensor:
-    """On the device, so that a CUDA graph draws anew at each replay."""
-    return torch.randint(2**62, (1,), device=like.device)

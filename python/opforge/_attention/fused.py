@@ -8,7 +8,7 @@ from torch import Tensor
 from opforge import _native
 from opforge._attention import common
 from opforge._attention.layout import Layout, keep_for_backward
-from opforge._declared import Differentiable, Traceable
+from opforge._declared import Differentiable, Traceable, draw_seed
 
 _TENSOR_INPUTS = 7
 _TERMS = slice(3, 6)
@@ -80,7 +80,7 @@ def attend(
         None if key_padding_mask is None else _key_bias(key_padding_mask),
         None if mask is None else _term("mask", mask, q),
         None if bias is None else _term("bias", bias, q),
-        common.draw_seed(q) if dropout > 0 else None,
+        draw_seed(q) if dropout > 0 else None,
         None if layout is None else layout._key,
         in_corner,
         None if scale is None else float(scale),

@@ -3,8 +3,7 @@
 from torch import Tensor
 
 from opforge import _native
-from opforge._attention.common import draw_seed
-from opforge._declared import Traceable
+from opforge._declared import Traceable, draw_seed
 
 _fake_quantize = Traceable(_native.fake_quantize)
 quantize = Traceable(_native.quantize)

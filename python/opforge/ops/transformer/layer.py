@@ -14,6 +14,7 @@ from torch import Tensor
 from opforge import _native
 from opforge._attention import common
 from opforge._attention.layout import Layout, shared_layout
+from opforge._declared import draw_seed
 from opforge.ops.transformer._function import run_layer
 from opforge.ops.transformer.config import DeepSpeedTransformerConfig
 
@@ -246,7 +247,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
         out = run_layer(
             *tensors,
             *self._masks(attention_mask, tensors[0]),
-            common.draw_seed(hidden_states) if dropouts[0] > 0 or dropouts[1] > 0 else None,
+            draw_seed(hidden_states) if dropouts[0] > 0 or dropouts[1] > 0 else None,
             None if self._layout is None else self._layout._key,
             config.heads,
             *[bool(flag) for flag in flags],
