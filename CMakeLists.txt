@@ -47,7 +47,7 @@ target_link_options(opforge_flags INTERFACE LINKER:--gc-sections)
 # A layer is a static library of the sources in its folder. It may use only those added before it.
 function(opforge_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|inspect/[a-z_]*)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|builder/inspect/.*|extension/module/.*)\\.cpp$")
   add_library(opforge_${name} STATIC ${sources})
   target_link_libraries(opforge_${name} PUBLIC opforge_flags ${ARGN})
 endfunction()

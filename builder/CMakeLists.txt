@@ -12,6 +12,13 @@ set_target_properties(opforge_helper PROPERTIES
 opforge_embed(opforge_builder prelude_files builder/sources/prelude.hpp
   "${CMAKE_CURRENT_SOURCE_DIR}/sources" sources/prelude/*.cuh)
 
+opforge_embed(opforge_builder module_files builder/extension/host_job.hpp
+  "${CMAKE_CURRENT_SOURCE_DIR}/extension/module" extension/module/*)
+if(OPFORGE_DEVELOPER)
+  # These are compiled on users' machines. Here it is only for the warnings.
+  add_library(opforge_module_files OBJECT extension/module/calls.cpp extension/module/openmp.cpp)
+  target_link_libraries(opforge_module_files PRIVATE opforge_flags deps::cuda)
+endif()
 if(OPFORGE_INSPECTOR)
   add_subdirectory(inspect)
 endif()

@@ -98,7 +98,9 @@ std::string verdict_on(const TargetCheck& target) {
 void print(const CheckResult& result) {
   for (const auto& [kernel, declaration] : result.kernels) {
     print_line(declaration);
-    if (!kernel.template_parameters.empty()) {
+    if (result.is_module && kernel.instances != Strings{kernel.name}) {
+      print_line("  " + join(kernel.instances, "\n  "));
+    } else if (!kernel.template_parameters.empty()) {
       print_line("  as " +
                  (kernel.instances.empty() ? "no instance" : join(kernel.instances, "; ")));
     }
@@ -133,7 +135,7 @@ void add_check_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<CheckFlags>();
   CLI::App& command =
       *app.add_subcommand("check", "List a source's kernels, and say which targets it builds for");
-  command.add_option("file", flags->file, "A .cu file, or a folder that has an op.toml")
+  command.add_option("file", flags->file, "A .cu file, a folder that has an op.toml, or a built extension")
       ->type_name("FILE")
       ->required();
   add_arch_flag(command, flags->arch, "The targets");

@@ -8,6 +8,8 @@ install(TARGETS opforge_cli)
 install(TARGETS opforge_helper RUNTIME DESTINATION "${CMAKE_INSTALL_LIBDIR}/opforge")
 if(TARGET opforge_inspect)
   install(TARGETS opforge_inspect RUNTIME DESTINATION "${CMAKE_INSTALL_LIBDIR}/opforge")
+  install(DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/opforge/clang"
+    DESTINATION "${CMAKE_INSTALL_LIBDIR}/opforge")
 endif()
 # The other headers in detail/ serve only the Python module.
 install(DIRECTORY include/opforge TYPE INCLUDE PATTERN detail EXCLUDE)

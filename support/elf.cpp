@@ -36,6 +36,28 @@ std::optional<std::string> build_id_in(std::string_view notes) {
 
 }  // namespace
 
+std::optional<std::string> read_section(const Path& path, std::string_view name) {
+  const File file = File::open(path, O_RDONLY);
+  const auto header = record_at<Elf64_Ehdr>(file.read(0, sizeof(Elf64_Ehdr)), 0);
+  if (!header || std::memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 ||
+      header->e_ident[EI_CLASS] != ELFCLASS64) {
+    return std::nullopt;
+  }
+  const std::string table = file.read(header->e_shoff, header->e_shnum * sizeof(Elf64_Shdr));
+  const auto bytes_of = [&](const Elf64_Shdr& section) {
+    return file.read(section.sh_offset, std::min(section.sh_size, file.size()));
+  };
+  const auto names = record_at<Elf64_Shdr>(table, header->e_shstrndx * sizeof(Elf64_Shdr));
+  const std::string all_names = names ? bytes_of(*names) : "";
+  for (std::size_t offset = 0; const auto section = record_at<Elf64_Shdr>(table, offset);
+       offset += sizeof(Elf64_Shdr)) {
+    if (section->sh_name < all_names.size() && &all_names[section->sh_name] == name) {
+      return bytes_of(*section);
+    }
+  }
+  return std::nullopt;
+}
+
 std::string library_identity(const Path& library) {
   const File file = File::open(library, O_RDONLY);
   const FileStatus status = file.status();

@@ -11,4 +11,7 @@ namespace opforge::internal {
 /// 64-bit ELF file, which could crash the loader.
 std::string library_identity(const Path& library);
 
+/// Nothing if the file has no such section, or is no 64-bit ELF file.
+std::optional<std::string> read_section(const Path& path, std::string_view name);
+
 }  // namespace opforge::internal

@@ -49,7 +49,7 @@ struct Artifact {
   Target target;
   /// A cubin, or PTX text.
   std::string image;
-  /// The kernel's name in the image.
+  /// The kernel's name in the image. For an extension, a line for each line of the entry.
   std::string symbol;
   std::vector<std::uint32_t> parameter_sizes;
   /// From `__launch_bounds__`; 0 if there is no bound.

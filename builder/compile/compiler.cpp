@@ -154,6 +154,12 @@ Artifact Compiler::compile_users(const Request& request, const Toolchain& toolch
     missing = slice->missing;
   }
   const Strings answer = compile_amending(job, limit);
+  if (request.kind == SourceKind::extension) {
+    // Its warnings are not its users' to mend, and its host code needs none of the facts below.
+    Artifact artifact = decode_artifact(answer.at(0));
+    artifact.preparation = preparation_version;
+    return artifact;
+  }
   if (job.target.is_ptx()) {
     // Only ptxas finds an instruction that the target lacks. The driver would, on another machine.
     job.target.format = Target::Format::cubin;

@@ -45,7 +45,7 @@ void apply(const Slice& slice, NvrtcJob& job) {
   for (const auto& [name, text] : slice.files) {
     job.headers[name] = text;
   }
-  const std::string address = "&" + slice.entry;
+  const std::string address = job.is_described ? "&" + slice.entry : job.entry;
   job.source = slice.preamble + replace_all(job.source, std::exchange(job.entry, address), address);
   // nvcc lets device code use constexpr functions and constants that are not marked for it.
   add_option(job, "--device-as-default-execution-space");
@@ -80,9 +80,10 @@ Inspection inspection_of(const Request& request, const Toolchain& toolchain) {
                         .target = request.target,
                         .nvrtc = toolchain.nvrtc.abilities.version,
                         .cuda_folders = toolchain.headers.value_or(CudaHeaders{}).folders,
-                        .is_file = request.kind == SourceKind::file,
+                        .is_file = is_for_nvcc(request.kind),
                         .entry = request.entry,
-                        .overload = request.overload};
+                        .overload = request.overload,
+.is_extension = request.kind == SourceKind::extension};
   for (const auto& [name, text] : sources.files) {
     inspection.files.emplace(name, with_macro_includes(text));
   }
@@ -111,7 +112,8 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
                    const std::optional<Slice>& slice) {
   NvrtcJob job = plain_job(request, toolchain);
   job.entry = request.address();
-  job.is_described = true;
+  job.is_extension = request.kind == SourceKind::extension;
+  job.is_described = !job.is_extension;
   if (slice && request.needs_slice()) {
     apply(*slice, job);
   }
@@ -123,8 +125,9 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
   for (std::string& option : job.options) {
     option = option.starts_with("-D") ? spelled_for_nvrtc(option) : option;
   }
-  std::string before = "#include \"prelude/describe.cuh\"\n";
-  if (may_lack_half_arithmetic(job)) {
+  std::string before = job.is_described ? "#include \"prelude/describe.cuh\"\n" : "";
+  // An extension gets no more than nvcc would give it.
+  if (job.is_described && may_lack_half_arithmetic(job)) {
     before += emulation_line;
   }
   if (request.entry == templates_entry) {

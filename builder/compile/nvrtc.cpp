@@ -181,6 +181,10 @@ class Program {
   nvrtcProgram handle_ = nullptr;
 };
 
+Strings names_of(const NvrtcJob& job) {
+  return job.is_extension ? split(job.entry, "\n") : Strings{job.entry};
+}
+
 /// ptxas knows only the lines of the PTX. A second compile, with line information, gives the
 /// user's.
 std::string log_with_source_lines(const Nvrtc& nvrtc, const NvrtcJob& job) {
@@ -188,7 +192,7 @@ std::string log_with_source_lines(const Nvrtc& nvrtc, const NvrtcJob& job) {
   Strings options = options_for(job, nvrtc.version);
   options.emplace_back("--generate-line-info");
   try {
-    program.compile({job.entry}, options);
+    program.compile(names_of(job), options);
   } catch (const Error& error) {
     return locate_ptxas_errors(error.what(), program.ptx());
   }
@@ -225,7 +229,7 @@ NvrtcAbilities NvrtcAbilities::decode(std::string_view text) {
 
 Strings NvrtcJob::encode() const {
   Strings fields = {library.native(),     target.name(),           source, entry,
-                    pack_fields(options), is_described ? "1" : "0"};
+                    pack_fields(options), formatted("{:d}{:d}", is_described, is_extension)};
   for (const auto& [name, text] : headers) {
     fields.push_back(name);
     fields.push_back(text);
@@ -239,7 +243,8 @@ NvrtcJob NvrtcJob::decode(const Strings& fields) {
                .source = fields.at(2),
                .entry = fields.at(3),
                .options = unpack_fields(fields.at(4)).value_or(Strings{}),
-               .is_described = fields.at(5) == "1"};
+               .is_described = fields.at(5).starts_with("1"),
+.is_extension = fields.at(5).ends_with("1")};
   for (std::size_t at = 6; at < fields.size(); at += 2) {
     job.headers.emplace(fields[at], fields.at(at + 1));
   }
@@ -263,7 +268,7 @@ std::string loaded_identity(const Path& library) {
 Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   const Nvrtc nvrtc = loaded(job.library);
   Program program(nvrtc, job);
-  Strings names = {job.entry};
+  Strings names = names_of(job);
   if (job.is_described) {
     names.push_back(description_of(job.entry));
   }
@@ -278,12 +283,18 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
     }
     throw;
   }
+  Strings symbols = names_of(job);
+  for (std::string& name : symbols) {
+    name = program.lowered(name);
+  }
   Artifact artifact{.target = job.target,
-                    .symbol = program.lowered(job.entry),
+                    .symbol = join(symbols, "\n"),
                     .nvrtc_version = nvrtc.version,
                     .nvrtc_identity = nvrtc.identity};
   const std::string ptx = program.ptx();
-  read_signature(ptx, artifact);
+  if (!job.is_extension) {
+    read_signature(ptx, artifact);
+  }
   read_resources(program.log(), artifact);
   if (job.is_described) {
     read_parameters(program.lowered(description_of(job.entry)), artifact);

@@ -34,6 +34,8 @@ struct NvrtcJob {
   std::map<std::string, std::string> headers;
   /// It is a user's, and has prelude/describe.cuh. `entry` is then the kernel's address.
   bool is_described = false;
+  /// `entry` is the addresses of kernels and variables, one on each line.
+  bool is_extension = false;
 
   [[nodiscard]] Strings encode() const;
   static NvrtcJob decode(const Strings& fields);

@@ -59,7 +59,7 @@ std::set<std::string> cuda_headers_of(const Request& request) {
   std::set<std::string> names = sources.external;
   if (request.from_user()) {
     std::erase_if(names, [&](const std::string& name) {
-      return stand_in_for(name) || (request.kind == SourceKind::file && !is_device_header(name));
+      return stand_in_for(name) || (is_for_nvcc(request.kind) && !is_device_header(name));
     });
   }
   // A stand-in or the inspector adds these. Their release is all that counts of any others.

@@ -45,7 +45,8 @@ Strings Inspection::encode() const {
           pack_fields(Strings(cuda_folders.begin(), cuda_folders.end())),
           entry,
           overload,
-          is_file ? "1" : "0"};
+          is_file ? "1" : "0",
+          is_extension ? "1" : "0"};
 }
 
 Inspection Inspection::decode(const Strings& fields) {
@@ -59,7 +60,8 @@ Inspection Inspection::decode(const Strings& fields) {
           .cuda_folders = Paths(folders.begin(), folders.end()),
           .is_file = fields.at(9) == "1",
           .entry = fields.at(7),
-          .overload = fields.at(8)};
+          .overload = fields.at(8),
+          .is_extension = fields.back() == "1"};
 }
 
 Strings Slice::encode() const {

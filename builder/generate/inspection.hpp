@@ -31,6 +31,8 @@ struct Inspection {
   /// For a slice: the kernel's C++ name, and its parameter list if it is overloaded.
   std::string entry;
   std::string overload;
+  /// Then the entry is the addresses of kernels and variables, one on each line.
+  bool is_extension = false;
 
   [[nodiscard]] Strings encode() const;
   static Inspection decode(const Strings& fields);

@@ -34,12 +34,15 @@ std::string without_spaces(std::string_view text) {
 }
 
 // A change to this text changes every request's key, and users' bundles would then miss.
-std::string generated_source(const Request& request) {
+std::string generated_source(const Request& request, const std::string& checks) {
   std::string source =
       formatted("// {}\n#define OPFORGE_SM {}\n", request.description(), request.target.sm);
   for (const auto& [name, value] :
        feature_macros(request.target, {request.headers->files, request.options, request.entry})) {
     source += formatted("#define {} {:d}\n", name, value);
+  }
+  if (request.kind == SourceKind::extension) {
+    return source + formatted("#include \"{}\"\n{}", request.headers->root, checks);
   }
   return source + formatted("#include \"{}\"\n#line 1 \"{}\"\nusing OpforgeEntry = decltype({});\n",
                             request.headers->root, entry_file_name, request.address());
@@ -73,7 +76,7 @@ OpSource::OpSource(IncludeSearch search, bool builtin)
 OpSource::OpSource(SourceKind kind, const Path& root, IncludeSearch search, Strings options)
     : manifest_path_(search.home / root), kind_(kind), options_(std::move(options)) {
   // The name goes into a comment of the generated source.
-  manifest_.name = (kind == SourceKind::file ? root.stem() : root).native().substr(0, 255);
+  manifest_.name = (is_for_nvcc(kind) ? root.stem() : root).native().substr(0, 255);
   std::ranges::replace_if(manifest_.name, [](unsigned char byte) { return byte < ' '; }, '_');
   add_defines(search);
   add_only_source(collect_sources(root, search));
@@ -112,6 +115,16 @@ OpSource OpSource::decode(std::string_view bytes) {
     add_variants(spec, op.sources_.size(), op.variants_);
     op.sources_.push_back(sources);
   }
+  return op;
+}
+
+OpSource OpSource::of_module(std::string name, SourceSet sources, Strings options) {
+  OpSource op(SourceKind::extension);
+  check_options(options);
+  op.options_ = std::move(options);
+  op.manifest_path_ = sources.paths[sources.root];
+  op.manifest_.name = std::move(name);
+  op.add_only_source(std::move(sources));
   return op;
 }
 
@@ -210,7 +223,7 @@ Request OpSource::request(const Variant& variant, const Target& target) const {
       .entry_origin = formatted("{}({})", manifest_path_.native(),
                                 has_manifest() ? manifest_.kernels[variant.kernel].entry_line : 0),
       .kind = kind_};
-  request.source = generated_source(request);
+  request.source = generated_source(request, variant.checks);
   return request;
 }
 
@@ -220,7 +233,7 @@ Digest OpSource::identity() const {
                     pack_fields(options_),
                     join(feature_names(manifest_.required), " "),
                     join(feature_names(manifest_.used), " "),
-                    kind_ == SourceKind::file ? "file" : ""};
+                    std::string(is_for_nvcc(kind_) ? name_of(kind_) : "")};
   for (const auto& sources : sources_) {
     fields.push_back(sources->root + sources->digest.hex());
   }

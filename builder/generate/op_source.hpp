@@ -19,6 +19,8 @@ struct Variant {
   std::size_t kernel = 0;
   /// As in a Request.
   std::string overload{};
+  /// For an extension: C++ that compiles only if the GPU lays out types as the host does.
+  std::string checks{};
 };
 
 /// What a GPU can run an op as. Each list has its best target first.
@@ -40,6 +42,7 @@ class OpSource {
   /// Of a user's op, for a record: all that it was read from, and no path.
   [[nodiscard]] std::string encode() const;
   static OpSource decode(std::string_view bytes);
+  static OpSource of_module(std::string name, SourceSet sources, Strings options);
 
   [[nodiscard]] const std::string& name() const { return manifest_.name; }
   [[nodiscard]] SourceKind kind() const { return kind_; }

@@ -9,8 +9,8 @@
 namespace opforge::internal {
 namespace {
 
-constexpr std::array<std::string_view, 5> kind_names = {"builtin", "trial", "folder", "text",
-                                                        "file"};
+constexpr std::array<std::string_view, 6> kind_names = {"builtin", "trial", "folder", "text",
+                                                        "file", "extension"};
 
 }  // namespace
 
@@ -32,7 +32,7 @@ Digest Request::key() const {
 }
 
 std::string Request::address() const {
-  return entry.starts_with("static_cast<") ? entry : "&" + entry;
+  return kind == SourceKind::extension || entry.starts_with("static_cast<") ? entry : "&" + entry;
 }
 
 std::string Request::description() const {

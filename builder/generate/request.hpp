@@ -17,7 +17,13 @@ enum class SourceKind : std::uint8_t {
   folder,
   text,
   file,
+  /// Such a file in a built extension, whose host code has named its instances.
+  extension,
 };
+
+inline bool is_for_nvcc(SourceKind kind) {
+  return kind == SourceKind::file || kind == SourceKind::extension;
+}
 
 /// As stored formats spell it.
 std::string_view name_of(SourceKind kind);
@@ -32,7 +38,7 @@ struct Request {
   Target target;
   /// The generated file that the compile starts from.
   std::string source;
-  /// The C++ name of the kernel.
+  /// The C++ name of the kernel. For an extension, addresses: one on each line.
   std::string entry;
   /// Which of the kernels of that name, as the source's outline has it. `variant` ends in it.
   std::string overload;
@@ -48,7 +54,7 @@ struct Request {
   /// Whether a user wrote it, so that it may crash the compiler or never finish.
   [[nodiscard]] bool from_user() const { return kind >= SourceKind::folder; }
   /// Whether it compiles only once the inspector has cut it down to the one kernel.
-  [[nodiscard]] bool needs_slice() const { return kind == SourceKind::file || !overload.empty(); }
+  [[nodiscard]] bool needs_slice() const { return is_for_nvcc(kind) || !overload.empty(); }
   /// The kernel's address, in C++.
   [[nodiscard]] std::string address() const;
 

@@ -25,8 +25,8 @@ if(NOT llvm_version MATCHES "^22\\." OR NOT EXISTS "${llvm_libraries}/libclangTo
 endif()
 
 # The linker takes from these only what is used.
-file(GLOB archives "${llvm_libraries}/libclang[A-Z]*.a" "${llvm_libraries}/libLLVM[A-Z]*.a")
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB archives "${llvm_libraries}/libclang[A-Z]*.a" "${llvm_libraries}/libLLVM[A-Zi]*.a")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(opforge_inspect ${sources})
 opforge_embed(opforge_inspect stub_files builder/inspect/excerpt.hpp
   "${CMAKE_CURRENT_SOURCE_DIR}" stubs/*.cuh)
@@ -38,8 +38,12 @@ target_compile_options(opforge_inspect PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-non
 target_link_libraries(opforge_inspect PRIVATE opforge_builder
   -Wl,--start-group ${archives} -Wl,--end-group ${OPFORGE_zlib_LIBRARY} ${OPFORGE_zstd_LIBRARY})
 # With fixed addresses there are no tables to relocate at each start.
-target_link_options(opforge_inspect PRIVATE -no-pie $<$<CONFIG:Release>:-s>)
+target_link_options(opforge_inspect PRIVATE -no-pie LINKER:--build-id $<$<CONFIG:Release>:-s>)
 set_target_properties(opforge_inspect PROPERTIES
   OUTPUT_NAME opforge-inspect
   RUNTIME_OUTPUT_DIRECTORY "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/opforge")
 add_dependencies(opforge_helper opforge_inspect)
+
+# Clang's own headers, such as stddef.h, for an extension's host code.
+file(COPY "${llvm_libraries}/clang/22/include" DESTINATION "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/opforge/clang"
+  REGEX "/(hlsl|opencl|riscv|hexagon|hvx|altivec|vecintrin|velintrin|ppc_|zos_|arm_(sve|sme|mve|cde)|sanitizer|fuzzer|xray|profile|orc)[^/]*$" EXCLUDE)

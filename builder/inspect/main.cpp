@@ -6,6 +6,8 @@
 #include <cstdio>
 
 #include "builder/inspect/commands.hpp"
+#include "builder/inspect/host/steps.hpp"
+#include "builder/inspect/module_slice.hpp"
 #include "builder/probe/helper.hpp"
 #include "support/confinement.hpp"
 #include "support/error.hpp"
@@ -14,12 +16,23 @@ namespace opforge::internal {
 namespace {
 
 Strings answer(const std::string& command, const Strings& arguments) {
+  for (const auto& [name, step] : {std::pair{"words", &read_words},
+                                   {"precompile", &precompile},
+                                   {"host", &compile_for_host},
+                                   {"gpu", &compile_for_gpu},
+                                   {"link", &link_objects}}) {
+    if (command == name) {
+      return step(HostJob::decode(arguments)).encode();
+    }
+  }
+  // A macro or a template that runs away ends this program, and nothing else.
+  limit_memory(std::uint64_t{2} << 30);
   const Inspection inspection = Inspection::decode(arguments);
   if (command == "outline" || command == "instances") {
     return {make_outline(inspection, command == "instances").encode()};
   }
   if (command == "slice") {
-    return make_slice(inspection).encode();
+    return (inspection.is_extension ? make_module_slice : make_slice)(inspection).encode();
   }
   fail(ErrorCode::io, "opforge-inspect has no command {}", quote(command));
 }
@@ -31,8 +44,8 @@ int main() {
   // It lives and dies with its caller, who also decides what Ctrl-C means.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGINT, SIG_IGN);
-  // A macro or a template that runs away ends this program, and nothing else.
-  opforge::internal::limit_memory(std::uint64_t{2} << 30);
+  // Compiling PyTorch's headers takes far more than reading a kernel does.
+  opforge::internal::limit_memory(std::uint64_t{16} << 30);
   try {
     opforge::internal::serve_questions(opforge::internal::answer);
   } catch (const std::exception& error) {

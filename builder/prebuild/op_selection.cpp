@@ -1,3 +1,4 @@
+#include "builder/generate/module_contents.hpp"
 #include "builder/prebuild/op_selection.hpp"
 
 #include <algorithm>
@@ -101,6 +102,16 @@ Ops select_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions
   Ops ops;
   std::set<Digest> opened;
   for (const auto& name : names) {
+    if (const auto units = is_builtin(name) ? std::nullopt : ModuleContents::units_in(name)) {
+      if (!options.source.empty() || !options.kernels.empty()) {
+        fail(ErrorCode::invalid_argument,
+             "{} is a built extension, and takes no -I, -D, --option or --kernel", name);
+      }
+      for (const DeviceUnit& unit : *units) {
+        ops.push_back({unit.source, unit.variants()});
+      }
+      continue;
+    }
     for (const auto& part : catalog.open_parts(name, options.source)) {
       if (opened.insert(part->identity()).second) {
         ops.push_back(open_op(resolver, part, options.kernels.empty()));

@@ -10,25 +10,12 @@
 #include "builder/probe/arch_list.hpp"
 #include "builder/probe/driver.hpp"
 #include "builder/probe/host.hpp"
-#include "support/environment.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/parallel.hpp"
 
 namespace opforge::internal {
 namespace {
-
-std::size_t thread_count(int jobs) {
-  const auto text = environment_text("MAX_JOBS");
-  if (jobs > 0 || !text) {
-    return jobs > 0 ? jobs : usable_cpu_count();
-  }
-  const auto count = parse_integer(*text).value_or(0);
-  if (count < 1) {
-    fail(ErrorCode::invalid_argument, "MAX_JOBS={} is not a positive number", quote(*text));
-  }
-  return count;
-}
 
 class Prebuild {
  public:
@@ -271,7 +258,7 @@ PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
     resolver.drop_outdated_bundles(catalog);
   }
   const auto ops = select_ops(resolver, catalog, options);
-  const std::size_t threads = thread_count(options.jobs);
+  const std::size_t threads = job_count(options.jobs);
   // CPU ops are built already, so with no others there need be no target.
   const bool has_work = !ops.empty() || !trim(options.arch).empty();
   const TargetSelection selection = has_work ? select_targets(options.arch) : TargetSelection{};

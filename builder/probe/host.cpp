@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "support/environment.hpp"
+#include "support/error.hpp"
 #include "support/file.hpp"
 #include "support/log.hpp"
 
@@ -105,6 +106,18 @@ HostInfo describe_host() {
 
 int usable_cpu_count() {
   return cpus_allowed(0);
+}
+
+std::size_t job_count(int jobs) {
+  const auto text = environment_text("MAX_JOBS");
+  if (jobs > 0 || !text) {
+    return jobs > 0 ? jobs : usable_cpu_count();
+  }
+  const auto count = parse_integer(*text).value_or(0);
+  if (count < 1) {
+    fail(ErrorCode::invalid_argument, "MAX_JOBS={} is not a positive number", quote(*text));
+  }
+  return count;
 }
 
 int cpu_op_thread_count() {

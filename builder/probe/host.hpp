@@ -23,6 +23,9 @@ HostInfo describe_host();
 /// How many CPUs this process may use, going by its affinity and its cgroup's quota.
 int usable_cpu_count();
 
+/// How many compiles run at once: `jobs` if it is positive, else MAX_JOBS, else the usable CPUs.
+std::size_t job_count(int jobs);
+
 /// OPFORGE_NUM_THREADS, else the usable CPUs shared among the ranks that a launcher started here.
 int cpu_op_thread_count();
 

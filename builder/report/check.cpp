@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/generate/module_contents.hpp"
 #include "builder/generate/kernel_name.hpp"
 #include "builder/service/outlines.hpp"
 #include "support/error.hpp"
@@ -103,9 +104,58 @@ TargetCheck check_target(const OpSource& op, const Target& target,
   return result;
 }
 
+std::vector<CheckedKernel> kernels_of(const DeviceUnit& unit) {
+  std::vector<CheckedKernel> kernels;
+  std::map<std::string, std::size_t> by_place;
+  for (const Instance& instance : unit.instances.list) {
+    if (instance.is_variable) {
+      continue;
+    }
+    const std::string name = instance.name.substr(0, instance.name.find('<'));
+    const auto [entry, is_new] = by_place.emplace(instance.place + name, kernels.size());
+    if (is_new) {
+      const std::size_t colon = instance.place.rfind(':');
+      const auto line = parse_integer(instance.place.substr(colon + 1)).value_or(0);
+      kernels.push_back(
+          {{.name = name, .file = instance.place.substr(0, colon), .line = static_cast<int>(line)},
+           formatted("{} ({}){}", name, instance.place,
+                     instance.address.empty() ? ", built already as PTX" : "")});
+    }
+    kernels[entry->second].outline.instances.push_back(instance.name);
+  }
+  return kernels;
+}
+
+/// A module may have thousands of instances, so they are compiled only for targets that are named.
+CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolver,
+                         const Catalog& catalog, PrebuildOptions options) {
+  CheckResult result{.ok = true, .is_module = true};
+  for (const DeviceUnit& unit : units) {
+    std::ranges::move(kernels_of(unit), std::back_inserter(result.kernels));
+  }
+  std::ranges::stable_sort(result.kernels, {}, [](const CheckedKernel& kernel) {
+    return std::tie(kernel.outline.file, kernel.outline.line);
+  });
+  for (const Target& target : trim(options.arch).empty() ? Targets() : select_targets(options.arch).targets) {
+    options.arch = target.name();
+    const PrebuildResult built = prebuild(resolver, catalog, options);
+    TargetCheck& checked = result.targets.emplace_back(target.name());
+    checked.built = static_cast<int>(built.compiled + built.cached);
+    for (const std::string& error : built.errors) {
+      checked.problems.push_back({{options.ops.at(0), 0}, error});
+    }
+    result.ok &= built.errors.empty();
+  }
+  return result;
+}
+
 }  // namespace
 
 CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions options) {
+  const std::string& name = options.ops.at(0);
+  if (const auto units = catalog.meant_by(name) != nullptr ? std::nullopt : ModuleContents::units_in(name)) {
+    return check_module(*units, resolver, catalog, options);
+  }
   const auto op = catalog.open(options.ops.at(0), options.source);
   options.arch = arch_list_for(options.arch);
   Targets targets;

@@ -26,6 +26,8 @@ struct CheckResult {
   std::vector<TargetCheck> targets;
   /// Whether `opforge build` succeeds, given the same.
   bool ok = false;
+  /// It is a built extension.
+  bool is_module = false;
 };
 
 /// Prebuilds one user's op into the cache, and explains how that went. So it cannot disagree with a

@@ -25,7 +25,7 @@ void add_users_variant(OpsById& ops, const Blob& blob) {
     fail(ErrorCode::io, "it has a kernel of {}, and not its source", quote(blob.labels.name));
   }
   op.variants.push_back(op.source->has_manifest() ? op.source->variant(fields[1])
-                                                  : Variant{fields[1], fields[2], 0, fields[3]});
+                                                  : Variant{fields[1], fields[2], 0, fields[3], fields.size() > 4 ? fields[4] : ""});
 }
 
 /// An unknown name is refused. Leaving it out would make a bundle that fails the program later.
@@ -64,9 +64,12 @@ void add_to_record(const Path& record, const OpSource& op, const Variant* varian
       add(op.identity(), "source", [&] { return op.encode(); });
     }
     if (variant != nullptr) {
-      const std::string fields = op.is_builtin() ? pack_fields({op.name(), variant->name})
-                                                 : pack_fields({op.identity().hex(), variant->name,
-                                                                variant->entry, variant->overload});
+      Strings parts = {op.identity().hex(), variant->name, variant->entry, variant->overload};
+      if (!variant->checks.empty()) {
+        parts.push_back(variant->checks);
+      }
+      const std::string fields =
+          pack_fields(op.is_builtin() ? Strings{op.name(), variant->name} : parts);
       add(Digest::of(fields), op.is_builtin() ? "builtin" : "variant",
           [&] { return std::string_view(fields); });
     }

@@ -7,7 +7,8 @@
 // records can be copied into one. None holds a target or a path. By their kind, the payloads are:
 //
 //   source    a user's op, as `OpSource::encode` has it, under its identity
-//   variant   fields: that identity in hex, the variant's name, its entry and its overload
+//   variant   fields: that identity in hex, the variant's name, its entry and its overload;
+//             and for an extension, its checks
 //   builtin   fields: a built-in op's name and the variant's. Its sources are the release's own
 
 namespace opforge::internal {

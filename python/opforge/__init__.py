@@ -6,7 +6,7 @@ Importing it imports no torch and starts no CUDA.
 import json as _json
 import typing as _typing
 
-from opforge import _native, deepspeed, ops
+from opforge import _native, cpp_extension, deepspeed, ops
 from opforge._module import Kernel, Module, compile, load
 
 if _typing.TYPE_CHECKING:
@@ -20,6 +20,7 @@ __all__ = [
     "__version__",
     "attention",
     "compile",
+    "cpp_extension",
     "deepspeed",
     "load",
     "ops",

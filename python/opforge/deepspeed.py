@@ -4,6 +4,8 @@ import functools as _functools
 import os as _os
 import sys as _sys
 
+from opforge import _switches
+
 __all__ = ["patch"]
 
 
@@ -27,11 +29,9 @@ def patch() -> None:
 def _patch_if_asked() -> None:
     """opforge_patch.pth calls it as Python starts."""
     value = _os.environ["OPFORGE_PATCH"]
-    # Docker's env files, among others, keep the quotes that a shell would remove.
-    word = value.strip(" \t\r\n'\"").lower()
-    if word in ("1", "true", "on", "yes"):
+    if _switches.word_of(value) in _switches.ON:
         patch()
-    elif word not in ("", "0", "false", "off", "no"):
+    elif _switches.word_of(value) not in _switches.OFF:
         print(
             f"opforge: OPFORGE_PATCH is {value!r}, and must be 1 or 0. DeepSpeed is not patched.",
             file=_sys.stderr,

@@ -1,0 +1,159 @@
+#include <clang/AST/Attr.h>
+#include <clang/CodeGen/CodeGenAction.h>
+#include <clang/CodeGen/ModuleBuilder.h>
+#include <clang/Frontend/MultiplexConsumer.h>
+#include <llvm/Analysis/ValueTracking.h>
+#include <llvm/IR/Constants.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/Transforms/Utils/ModuleUtils.h>
+
+#include <algorithm>
+
+#include "builder/inspect/host/compilation.hpp"
+#include "builder/inspect/host/instances.hpp"
+#include "builder/inspect/host/macro_watch.hpp"
+#include "builder/inspect/host/registration.hpp"
+#include "builder/inspect/host/steps.hpp"
+#include "support/error.hpp"
+
+namespace opforge::internal {
+
+namespace {
+
+/// nvcc does not check the GPU's functions when it compiles for the host, and sources rely on that.
+class SkipDeviceBodies : public clang::ASTConsumer {
+ public:
+  bool shouldSkipFunctionBody(clang::Decl* declaration) override {
+    const clang::FunctionDecl* function = declaration->getAsFunction();
+    return function != nullptr && function->hasAttr<clang::CUDADeviceAttr>() &&
+           !function->hasAttr<clang::CUDAHostAttr>();
+  }
+};
+
+/// Makes unoptimized code, and describes its instances while their declarations last.
+class Generate : public clang::EmitLLVMOnlyAction {
+ public:
+  Generate(const HostJob& job, HostResult& result) : job_(job), result_(result) {}
+
+  std::unique_ptr<llvm::Module> take_module() { return std::move(module_); }
+
+ protected:
+  std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& compiler,
+                                                        llvm::StringRef file) override {
+    watch_users_files(compiler.getPreprocessor(), job_, result_);
+    std::vector<std::unique_ptr<clang::ASTConsumer>> consumers;
+    consumers.push_back(EmitLLVMOnlyAction::CreateASTConsumer(compiler, file));
+    if (!consumers.front()) {
+      return nullptr;
+    }
+    consumers.push_back(std::make_unique<SkipDeviceBodies>());
+    return std::make_unique<clang::MultiplexConsumer>(std::move(consumers));
+  }
+
+  void EndSourceFileAction() override {
+    EmitLLVMOnlyAction::EndSourceFileAction();
+    module_ = takeModule();
+    if (!module_ || !getCompilerInstance().getLangOpts().CUDA) {
+      return;
+    }
+    clang::ASTContext& context = getCompilerInstance().getASTContext();
+    InstanceList list(context);
+    const auto add = [&](llvm::StringRef own_symbol, const std::string& symbol) {
+      if (const auto* declaration = getCodeGenerator()->GetDeclForMangledName(own_symbol)) {
+        list.add(llvm::cast<clang::ValueDecl>(*declaration), symbol);
+      }
+    };
+    for (const std::string& symbol : job_.kept) {
+      add(symbol, symbol);
+    }
+    const std::vector<Registered> registered = take_registration(*module_);
+    for (const auto& [value, symbol] : registered) {
+      add(value->getName(), symbol);
+    }
+    list_for_module(*module_, job_.unit, registered);
+    result_.instances = list.instances();
+    result_.instances.share_variables |=
+        list.sees_shared_variables(*context.getTranslationUnitDecl());
+  }
+
+ private:
+  const HostJob& job_;
+  HostResult& result_;
+  std::unique_ptr<llvm::Module> module_;
+};
+
+/// Has the optimizer drop every kernel but these.
+void keep_only(llvm::Module& module, const Strings& kept) {
+  const auto is_kept = [&](const llvm::Value* value) {
+    return std::ranges::count(kept, value->getName().str()) > 0;
+  };
+  llvm::removeFromUsedLists(module, [&](llvm::Constant* value) { return !is_kept(value); });
+  for (llvm::GlobalObject& each : module.global_objects()) {
+    constexpr unsigned shared_space = 3;
+    auto* variable = llvm::dyn_cast<llvm::GlobalVariable>(&each);
+    if (!each.isDeclaration() && !each.getName().starts_with("llvm.")) {
+      each.setLinkage(is_kept(&each) ? llvm::GlobalValue::ExternalLinkage
+                                     : llvm::GlobalValue::InternalLinkage);
+      each.setComdat(nullptr);
+    } else if (variable != nullptr && variable->getAddressSpace() == shared_space) {
+      // Sources count on nvcc's alignment of `extern __shared__` arrays.
+      variable->setAlignment(std::max(variable->getAlign().valueOrOne(), llvm::Align(16)));
+    }
+  }
+}
+
+/// libdevice asks whether its roots and quotients are to be exact, and LLVM would say no.
+void ask_for_precision(llvm::Module& module) {
+  llvm::Function* ask = module.getFunction("__nvvm_reflect");
+  if (ask == nullptr) {
+    return;
+  }
+  for (llvm::User* user : llvm::make_early_inc_range(ask->users())) {
+    auto* call = llvm::dyn_cast<llvm::CallInst>(user);
+    llvm::StringRef question;
+    if (call != nullptr &&
+        llvm::getConstantStringInfo(call->getArgOperand(0)->stripPointerCasts(), question) &&
+        question.starts_with("__CUDA_PREC_")) {
+      call->replaceAllUsesWith(llvm::ConstantInt::get(call->getType(), 1));
+      call->eraseFromParent();
+    }
+  }
+}
+
+}  // namespace
+
+HostResult compile_for_host(const HostJob& job) {
+  HostResult result;
+  Compilation compilation(job);
+  compilation.compiler().getFrontendOpts().SkipFunctionBodies = !job.unit.empty();
+  Generate action(job, result);
+  try {
+    compilation.run(action);
+  } catch (const Error&) {
+    if (result.needs_plain_headers) {
+      return result;
+    }
+    throw;
+  }
+  const auto module = action.take_module();
+  result.uses_openmp = std::ranges::any_of(
+      *module, [](const llvm::Function& each) { return each.getName().starts_with("__kmpc_"); });
+  result.output = compilation.emit(*module);
+  result.inputs = compilation.inputs();
+  return result;
+}
+
+HostResult compile_for_gpu(const HostJob& job) {
+  HostResult result;
+  Compilation compilation(job);
+  Generate action(job, result);
+  compilation.run(action);
+  const auto module = action.take_module();
+  keep_only(*module, job.kept);
+  ask_for_precision(*module);
+  result.output = compilation.emit(*module);
+  result.inputs = compilation.inputs();
+  return result;
+}
+
+}  // namespace opforge::internal
