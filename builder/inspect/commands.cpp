@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/inspect/blanking.hpp"
+#include "builder/inspect/cub_kernels.hpp"
 #include "builder/inspect/doubts.hpp"
 #include "builder/inspect/semantics.hpp"
 
@@ -68,6 +69,23 @@ void add_unparsed(const Program& program, std::vector<ParsedKernel>& kernels) {
       if (declaration.is_template) {
         kernel.template_parameters = {{.type = "typename..."}};
       }
+    }
+  }
+}
+
+/// Likewise, those of CUB's own kernels that the source names.
+void add_cub_kernels(const TokenStream& stream, std::vector<ParsedKernel>& kernels) {
+  std::set<std::string> names;
+  for (const auto& [first, last] : cub_kernels_named_in(stream)) {
+    std::string name;
+    for (std::size_t at = first; at <= last; ++at) {
+      name += stream.text(at);
+    }
+    if (names.insert(name).second) {
+      kernels.emplace_back().outline = {.name = name,
+                                        .file = stream.files[stream.tokens[last].file].name,
+                                        .line = static_cast<int>(stream.tokens[last].line)};
+      kernels.back().outline.template_parameters = {{.type = "typename..."}};
     }
   }
 }
@@ -144,6 +162,23 @@ void add_variables(const Program& program, const Reached& reached, const Slots& 
   }
 }
 
+/// Of the source, it has only the types that the kernel's template arguments name.
+Slice slice_for_cub(const Program& program, const Inspection& inspection) {
+  const std::string names = replace_all(inspection.entry, "cub::", "");
+  const Reached reached = program.reach({}, Depth::code, names);
+  HeaderPlan headers = plan_headers(program, reached, inspection);
+  headers.has_cccl = true;
+  Slice slice{.files = blank_out(program, reached, headers),
+              .preamble = preamble_for(headers),
+              .entry = inspection.entry,
+              .missing = std::move(headers.missing)};
+  slice.has_kernel = add_cub_kernel(inspection, slice);
+  const auto variables = program.device_variables();
+  add_variables(program, reached, parse_signatures(program, variables, inspection).variables,
+                slice);
+  return slice;
+}
+
 }  // namespace
 
 Outline make_outline(const Inspection& inspection, bool with_instances) {
@@ -157,6 +192,7 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
   if (with_instances && std::ranges::any_of(parsed.kernels, is_template)) {
     add_instances(program, inspection, parsed.kernels);
   }
+  add_cub_kernels(program.stream(), parsed.kernels);
   // A kernel that nvcc may see is listed, so that asking for it gives the reason for the doubt.
   explore_doubts(inspection, program, [&](const Program& other) {
     const std::size_t known = parsed.kernels.size();
@@ -193,6 +229,9 @@ Slice make_slice(const Inspection& inspection) {
     return reading.reach(kernels_named(reading, inspection.entry), Depth::code, inspection.entry);
   });
   Indexes kernels = candidates_for(program, inspection);
+  if (kernels.empty() && is_cub_kernel(inspection.entry)) {
+    return slice_for_cub(program, inspection);
+  }
   const bool of_templates = inspection.entry == templates_entry;
   std::string entry = inspection.entry;
   if (!of_templates && !kernels.empty() && program.shares_name(kernels.front())) {

@@ -5,6 +5,7 @@
 
 #include "builder/inspect/host_macros.hpp"
 #include "builder/inspect/program.hpp"
+#include "builder/inspect/torch_parts.hpp"
 #include "builder/sources/prelude.hpp"
 #include "support/format.hpp"
 
@@ -51,11 +52,6 @@ const std::vector<Offer>& standard_offers() {
       read_offer("c_types"), read_offer("cmath"), read_offer("limits"),  read_offer("type_traits"),
       read_offer("utility"), read_offer("tuple"), read_offer("complex"), read_offer("runtime")};
   return offers;
-}
-
-const Offer& torch_offer() {
-  static const Offer offer = read_offer("torch");
-  return offer;
 }
 
 bool shares_a_name(const Names& used, const Names& offered) {
@@ -137,12 +133,6 @@ void plan_prelude(const Reached& reached, HeaderPlan& plan) {
       plan.has_cccl |= is_large;
     }
   }
-  const bool names_torch = std::ranges::any_of(reached.undeclared, prelude_has_torch);
-  const bool sees_torch = uses_namespace(reached, "at") || uses_namespace(reached, "c10") ||
-                          uses_namespace(reached, "torch");
-  if ((names_torch && sees_torch) || shares_a_name(reached.undeclared, torch_offer().global)) {
-    plan.added.push_back(torch_offer().header);
-  }
 }
 
 void plan_library(const Library& library, const Inspection& inspection, HeaderPlan& plan) {
@@ -171,7 +161,7 @@ void plan_library(const Library& library, const Inspection& inspection, HeaderPl
 }  // namespace
 
 bool prelude_has_global(std::string_view name) {
-  return torch_offer().global.contains(name) ||
+  return prelude_has_torch_global(name) ||
          std::ranges::any_of(standard_offers(),
                              [&](const Offer& offer) { return offer.global.contains(name); });
 }
@@ -180,10 +170,6 @@ bool prelude_has_std(std::string_view name) {
   return is_among(name, " move forward initializer_list ") ||
          std::ranges::any_of(standard_offers(),
                              [&](const Offer& offer) { return offer.words.contains(name); });
-}
-
-bool prelude_has_torch(std::string_view name) {
-  return is_among(name, " Half BFloat16 acc_type opmath_type ");
 }
 
 bool is_builtin(std::string_view name) {
@@ -228,6 +214,7 @@ HeaderPlan plan_headers(const Program& program, const Reached& reached,
                         const Inspection& inspection) {
   HeaderPlan plan;
   plan_prelude(reached, plan);
+  plan_torch(program.stream(), reached, plan);
   for (const Library& library : libraries) {
     if (library.is_used(reached)) {
       plan_library(library, inspection, plan);

@@ -13,10 +13,9 @@ namespace opforge::internal {
 class Program;
 struct Reached;
 
-/// Whether the prelude declares it: globally, in `std`, or in PyTorch's namespaces.
+/// Whether the prelude declares it: globally, or in `std`.
 bool prelude_has_global(std::string_view name);
 bool prelude_has_std(std::string_view name);
-bool prelude_has_torch(std::string_view name);
 /// Whether device code has this name with no header of the user's.
 bool is_builtin(std::string_view name);
 /// Whether NVRTC has a function of this name that does not start with an underscore.

@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "builder/inspect/headers.hpp"
+#include "builder/inspect/torch_parts.hpp"
 
 namespace opforge::internal {
 
 using Kind = Declaration::Kind;
 
-Program::Program(const Inspection& inspection)
-    : stream_(preprocess(inspection)),
+Program::Program(const Inspection& inspection, const Paths& folders)
+    : stream_(preprocess(inspection, folders)),
       declarations_(split_declarations(stream_)),
       namespaces_(declarations_.namespaces.begin(), declarations_.namespaces.end()) {
   index_uses();
@@ -188,9 +189,10 @@ bool Program::is_foreign_name(std::size_t at) const {
                           is_among(member, " result_of tuple_size tuple_element ");
     return !prelude_has_std(member) && !is_trait;
   }
-  if (is_among(name, " at c10 torch ")) {
-    return !prelude_has_torch(member) && !by_name_.contains(member) &&
-           !namespaces_.contains(member);
+  if (is_torch_root(name)) {
+    const std::string_view inner = stream_.text(torch_member_at(stream_, at));
+    return !prelude_has_torch(inner) && !by_name_.contains(member) &&
+           !(namespaces_.contains(inner) && namespaces_.contains(name));
   }
   if (name == "thrust") {
     return member.ends_with("_vector") || member == "device_ptr";

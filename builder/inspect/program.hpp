@@ -16,10 +16,14 @@ using Names = std::unordered_set<std::string_view>;
 struct Reached {
   /// By declaration.
   std::vector<bool> kept;
-  /// The names that those use and that the source does not declare outside a class or a function.
+  /// The names that those use, other than after a dot or an arrow.
+  Names named;
+  /// Of them, the ones that the source does not declare outside a class or a function.
   Names undeclared;
   /// Each `name` of a `std::name` in them; with `using namespace std`, every undeclared name too.
   Names of_std;
+  /// The same for PyTorch's namespaces.
+  Names of_torch;
   /// Each `name` of a `name::` or `namespace alias = name` in them.
   Names qualifiers;
   /// Each `name` of a `using namespace name` in them.
@@ -35,7 +39,8 @@ class Program {
     signatures,
   };
 
-  explicit Program(const Inspection& inspection);
+  /// `folders` is as for `preprocess`.
+  explicit Program(const Inspection& inspection, const Paths& folders = {});
 
   [[nodiscard]] const TokenStream& stream() const { return stream_; }
   [[nodiscard]] const Declarations& declarations() const { return declarations_; }

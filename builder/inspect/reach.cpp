@@ -4,6 +4,7 @@
 
 #include "builder/inspect/headers.hpp"
 #include "builder/inspect/program.hpp"
+#include "builder/inspect/torch_parts.hpp"
 
 namespace opforge::internal {
 namespace {
@@ -48,6 +49,10 @@ class Program::Walk {
     if (uses_std_) {
       result_.of_std.insert(plain_.begin(), plain_.end());
     }
+    if (uses_torch_) {
+      result_.of_torch.insert(result_.undeclared.begin(), result_.undeclared.end());
+    }
+    result_.named = std::move(plain_);
     return std::move(result_);
   }
 
@@ -63,13 +68,22 @@ class Program::Walk {
         const std::string_view word = text.substr(begin, at - begin);
         const bool qualifies = text.substr(at).starts_with("::");
         mention(word, before, qualifies);
-        before = qualifies ? word : "";
+        if (!is_torch_root(before) || !is_torch_namespace(word)) {
+          before = word;
+        }
+        before = qualifies ? before : "";
       }
     }
   }
 
   void mention(std::string_view name, std::string_view qualifier, bool qualifies) {
     plain_.insert(name);
+    if (is_torch_root(qualifier)) {
+      result_.of_torch.insert(name);
+      if (is_torch_namespace(name)) {
+        return;  // `at::cuda` is not CCCL's namespace.
+      }
+    }
     (qualifies ? result_.qualifiers : as_value_).insert(name);
     if (qualifier == "std") {
       result_.of_std.insert(name);
@@ -79,6 +93,7 @@ class Program::Walk {
   void keep(std::size_t index) {
     const Declaration& declaration = list_[index];
     result_.kept[index] = true;
+    uses_torch_ |= is_torch_root(outermost_of(declaration.scope));
     const bool head_only = depth_ == Depth::signatures && declaration.kind == Kind::function &&
                            !declaration.is_constexpr;
     for (std::size_t at = declaration.begin; at < (head_only ? declaration.body : declaration.end);
@@ -110,11 +125,32 @@ class Program::Walk {
       (declaration.parent == nowhere ? plain_ : members_).insert(name);
       return;
     }
-    const bool of_std = before == "::" && stream_.text(at - 2) == "std" &&
-                        !(stream_.text(at - 3) == "::" && stream_.text(at - 4) == "cuda");
-    mention(name, of_std ? "std" : "",
+    mention(name, qualifier_of(at),
             stream_.text(at + 1) == "::" || (before == "=" && stream_.text(at - 3) == "namespace"));
     uses_std_ |= before == "namespace" && name == "std";
+    uses_torch_ |= is_opened && is_torch_root(name);
+    // As in `using namespace ::at` and `namespace cuda = at::cuda`.
+    uses_torch_ |= is_torch_root(name) && stream_.text(torch_member_at(stream_, at) + 1) == ";" &&
+                   (stream_.text(at - 2) == "namespace" || stream_.text(at - 3) == "namespace");
+  }
+
+  /// `std`, or PyTorch's outermost namespace, if the name is written as a member of that.
+  [[nodiscard]] std::string_view qualifier_of(std::size_t at) const {
+    if (stream_.text(at - 1) != "::") {
+      return "";
+    }
+    if (stream_.text(at - 2) == "std") {
+      return stream_.text(at - 3) == "::" && stream_.text(at - 4) == "cuda" ? "" : "std";
+    }
+    std::size_t outer = at - 2;
+    while (is_torch_namespace(stream_.text(outer)) && stream_.text(outer - 1) == "::") {
+      outer -= 2;
+    }
+    return is_torch_root(stream_.text(outer)) ? stream_.text(outer) : "";
+  }
+
+  static std::string_view outermost_of(std::string_view scope) {
+    return scope.substr(0, scope.find(':'));
   }
 
   [[nodiscard]] bool is_mentioned(const Declaration& declaration) const {
@@ -226,9 +262,7 @@ class Program::Walk {
       return is_mentioned(declaration);
     }
     const std::string_view library =
-        declaration.owner.empty()
-            ? std::string_view(declaration.scope).substr(0, declaration.scope.find(':'))
-            : declaration.owner;
+        declaration.owner.empty() ? outermost_of(declaration.scope) : declaration.owner;
     return concerns_reached(declaration) && plain_.contains(library) &&
            (library == "std" ? prelude_has_std(stream_.text(declaration.name_at))
                              : is_device_namespace(library));
@@ -266,11 +300,14 @@ class Program::Walk {
         declaration.begin + (stream_.text(declaration.begin + 2) == "::" ? 3 : 2);
     const std::string_view outer = stream_.text(first);
     const std::string_view inner = stream_.text(declaration.end - 2);
+    if (is_torch_root(outer) && !program_.namespaces_.contains(outer)) {
+      return (outer == inner || is_torch_namespace(inner) || prelude_has_torch(inner)) &&
+             (prelude_has_torch(inner) || std::ranges::any_of(plain_, [&](std::string_view name) {
+                return prelude_has_torch(name) && !program_.by_name_.contains(name);
+              }));
+    }
     return program_.namespaces_.contains(inner) || program_.by_name_.contains(inner) ||
-           inner == "std" ||
-           (is_device_namespace(outer) && (outer == inner || outer != "thrust")) ||
-           (outer == inner && is_among(outer, " at c10 torch ") &&
-            (plain_.contains("Half") || plain_.contains("BFloat16")));
+           inner == "std" || (is_device_namespace(outer) && (outer == inner || outer != "thrust"));
   }
 
   [[nodiscard]] bool is_assertion_needed(const Declaration& declaration) const {
@@ -295,6 +332,7 @@ class Program::Walk {
   Names as_value_;
   Names members_;
   bool uses_std_ = false;
+  bool uses_torch_ = false;
 };
 
 Reached Program::reach(const std::vector<std::size_t>& roots, Depth depth,

@@ -100,9 +100,11 @@ class Reader {
  public:
   explicit Reader(const Inspection& inspection) : inspection_(inspection) {}
 
-  TokenStream run() {
+  TokenStream run(const Paths& folders) {
+    ClangInput input = input_for(inspection_);
+    input.folders = folders;
     run_preprocessor(
-        inspection_, input_for(inspection_), [this](clang::Preprocessor& clang) { read(clang); },
+        inspection_, input, [this](clang::Preprocessor& clang) { read(clang); },
         [this](const clang::Diagnostic& error) { note(error); });
     if (!refusal_.empty()) {
       throw Error(ErrorCode::compile_failed, refusal_);
@@ -386,8 +388,8 @@ void TokenStream::refuse(std::size_t index, std::string_view cause) const {
   fail(ErrorCode::compile_failed, "{}({}): error: {}", files[token.file].name, token.line, cause);
 }
 
-TokenStream preprocess(const Inspection& inspection) {
-  return Reader(inspection).run();
+TokenStream preprocess(const Inspection& inspection, const Paths& folders) {
+  return Reader(inspection).run(folders);
 }
 
 }  // namespace opforge::internal

@@ -113,6 +113,7 @@ inline constexpr std::size_t most_tokens = std::size_t{1} << 22;
 inline constexpr std::size_t most_tokens_of_a_macro = std::size_t{1} << 19;
 
 /// Throws for an include cycle, and past those limits. The result points into `inspection`.
-TokenStream preprocess(const Inspection& inspection);
+/// Other headers are read only from `folders`, for their macros.
+TokenStream preprocess(const Inspection& inspection, const Paths& folders);
 
 }  // namespace opforge::internal

@@ -5,7 +5,11 @@
 #include "stubs/device.cuh"
 // The rest needs that.
 #include "prelude/cmath.cuh"
-#include "prelude/torch.cuh"
+#include "prelude/torch/accessors.cuh"
+#include "prelude/torch/accumulate.cuh"
+#include "prelude/torch/half.cuh"
+#include "prelude/torch/macros.cuh"
+#include "prelude/torch/scalar_type.cuh"
 #include "prelude/utility.cuh"
 
 using cudaError_t = int;
@@ -17,11 +21,6 @@ template <class Kernel>
 void opforge_launches(Kernel* kernel);
 
 namespace at {
-
-enum class ScalarType { Byte, Char, Short, Int, Long, Half, Float, Double, Bool, BFloat16 };
-constexpr ScalarType kHalf = ScalarType::Half;
-constexpr ScalarType kBFloat16 = ScalarType::BFloat16;
-constexpr ScalarType kBool = ScalarType::Bool;
 
 template <ScalarType Type>
 using __extra =
@@ -36,6 +35,10 @@ struct Tensor {
   const T* const_data_ptr() const;
   template <class T>
   T* data() const;
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  PackedTensorAccessor32<T, N, Traits> packed_accessor32() const;
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  PackedTensorAccessor64<T, N, Traits> packed_accessor64() const;
   [[nodiscard]] int64_t numel() const;
   [[nodiscard]] int64_t dim() const;
   [[nodiscard]] int64_t size(int64_t) const;
@@ -53,16 +56,6 @@ Tensor empty(std::initializer_list<int64_t>, ...);
 Tensor zeros(std::initializer_list<int64_t>, ...);
 
 }  // namespace at
-
-namespace c10 {
-using at::kBFloat16;
-using at::kHalf;
-using at::ScalarType;
-}  // namespace c10
-
-namespace torch {
-using namespace at;  // NOLINT(google-build-using-namespace)
-}  // namespace torch
 
 // clang-format off
 #define OPFORGE_CASE(Type, ...) { using scalar_t = Type; (__VA_ARGS__)(); }

@@ -28,9 +28,15 @@ struct Bf16 {
   }
   /// Rounds to nearest even.
   __device__ static unsigned short narrow(float value) {
+#if __CUDA_ARCH__ >= 800
+    unsigned short bits = 0;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+#else
     const unsigned bits = __float_as_uint(value);
     const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
     return is_nan ? 0x7fff : (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
+#endif
   }
 };
 

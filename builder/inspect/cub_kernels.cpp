@@ -1,0 +1,181 @@
+#include "builder/inspect/cub_kernels.hpp"
+
+#include <algorithm>
+
+#include "builder/inspect/blanking.hpp"
+#include "builder/sources/include_scanner.hpp"
+#include "builder/sources/prelude.hpp"
+#include "builder/sources/source_set.hpp"
+#include "support/format.hpp"
+
+namespace opforge::internal {
+namespace {
+
+/// The texts of headers that mix kernels with host code, and what each includes.
+class Headers {
+ public:
+  explicit Headers(const Path& folder) : folder_(folder) {
+    for (const Path& path : list_folder(folder / "cub/device/dispatch")) {
+      if (path.extension() == ".cuh") {
+        read(path.lexically_relative(folder));
+      }
+    }
+  }
+
+  /// The header with the kernel that also brings the most of the entry's types, in the fewest
+  /// files.
+  [[nodiscard]] std::string best_for(std::string_view kernel,
+                                     const std::set<std::string>& words) const {
+    std::set<std::string> with_kernel;
+    std::map<std::string, Strings> declared;
+    for (const auto& [name, text] : texts_) {
+      if (defines(text, kernel)) {
+        with_kernel.insert(name);
+      }
+      std::ranges::copy_if(words, std::back_inserter(declared[name]),
+                           [&](const std::string& word) { return declares(text, word); });
+    }
+    std::string best;
+    std::pair<std::size_t, std::ptrdiff_t> best_merit;
+    for (const auto& [name, text] : texts_) {
+      const std::set<std::string> files = closure_of(name);
+      std::set<std::string> found;
+      bool has_kernel = false;
+      for (const std::string& file : files) {
+        found.insert(declared[file].begin(), declared[file].end());
+        has_kernel |= with_kernel.contains(file);
+      }
+      const std::pair merit(found.size(), -std::ssize(files));
+      if (has_kernel && (best.empty() || merit > best_merit)) {
+        best = name;
+        best_merit = merit;
+      }
+    }
+    return best;
+  }
+
+  [[nodiscard]] FileTexts texts_of(const std::string& root) const {
+    FileTexts texts;
+    for (const std::string& name : closure_of(root)) {
+      texts.emplace(name, texts_.at(name));
+    }
+    return texts;
+  }
+
+ private:
+  static bool defines(std::string_view text, std::string_view kernel) {
+    const std::string call = formatted("{}(", kernel);
+    for (auto at = text.find(call); at != std::string_view::npos; at = text.find(call, at + 1)) {
+      if (trim(text.substr(0, at)).ends_with("void")) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  static bool declares(std::string_view text, const std::string& word) {
+    return std::ranges::any_of(split("struct class namespace", " "), [&](const std::string& key) {
+      const std::string head = formatted("{} {}", key, word);
+      const std::size_t at = text.find(head);
+      return at != std::string_view::npos && at + head.size() < text.size() &&
+             !is_identifier_character(text[at + head.size()]);
+    });
+  }
+
+  void read(const std::string& name) {
+    if (texts_.contains(name) || !name.starts_with("cub/device/") || !is_file(folder_ / name)) {
+      return;
+    }
+    const std::string& text = texts_[name] = peek_file(folder_ / name, most_source_bytes);
+    for (const HeaderName& header : scan_includes(text).names) {
+      read(includes_[name].emplace_back(header.name));
+    }
+  }
+
+  [[nodiscard]] std::set<std::string> closure_of(const std::string& root) const {
+    std::set<std::string> found;
+    for (Strings unread = {root}; !unread.empty();) {
+      const std::string name = std::move(unread.back());
+      unread.pop_back();
+      if (texts_.contains(name) && found.insert(name).second && includes_.contains(name)) {
+        std::ranges::copy(includes_.at(name), std::back_inserter(unread));
+      }
+    }
+    return found;
+  }
+
+  Path folder_;
+  FileTexts texts_;
+  std::map<std::string, Strings> includes_;
+};
+
+std::set<std::string> words_of(std::string text) {
+  std::ranges::replace_if(text, [](char each) { return !is_identifier_character(each); }, ' ');
+  const Strings words = split(text, " ");
+  return {words.begin(), words.end()};
+}
+
+bool is_for_device(const std::string& header) {
+  return is_device_header(header) || is_among(header, " cub/util_device.cuh ");
+}
+
+}  // namespace
+
+bool is_cub_kernel(std::string_view entry) {
+  return trim(entry, ": ").starts_with("cub::");
+}
+
+std::vector<std::pair<std::size_t, std::size_t>> cub_kernels_named_in(const TokenStream& stream) {
+  std::vector<std::pair<std::size_t, std::size_t>> found;
+  for (std::size_t first = 0; first < stream.tokens.size(); ++first) {
+    std::size_t last = first;
+    while (stream.text(first) == "cub" && stream.text(last + 1) == "::") {
+      last += 2;
+    }
+    if (last > first && stream.text(last).find("Kernel") != std::string_view::npos &&
+        stream.text(last + 1) == "<") {
+      found.emplace_back(first, last);
+    }
+  }
+  return found;
+}
+
+bool add_cub_kernel(const Inspection& inspection, Slice& slice) {
+  const std::string_view entry = inspection.entry;
+  const std::string_view qualified = trim(entry.substr(0, entry.find('<')), ": ");
+  const std::string_view kernel = qualified.substr(qualified.rfind(':') + 1);
+  if (kernel == "EmptyKernel") {
+    // The host asks which target this one was built for, and chooses a policy by that.
+    slice.preamble += formatted("namespace {} {{ template <class> __global__ void {}() {{}} }}\n",
+                                qualified.substr(0, qualified.rfind("::")), kernel);
+    return true;
+  }
+  const auto folder = std::ranges::find_if(inspection.cuda_folders, [](const Path& each) {
+    return is_folder(each / "cub/device/dispatch");
+  });
+  if (folder == inspection.cuda_folders.end()) {
+    return false;
+  }
+  const Headers headers(*folder);
+  Inspection library{.root = headers.best_for(kernel, words_of(inspection.entry)),
+                     .options = inspection.options,
+                     .target = inspection.target,
+                     .nvrtc = inspection.nvrtc};
+  if (library.root.empty()) {
+    return false;
+  }
+  library.files = headers.texts_of(library.root);
+  const Program program(library, inspection.cuda_folders);
+  std::vector<std::size_t> roots = program.kernels();
+  std::erase_if(roots, [&](std::size_t index) {
+    return program.stream().text(program[index].name_at) != kernel;
+  });
+  HeaderPlan plan;
+  std::ranges::copy_if(program.stream().included, std::inserter(plan.kept, plan.kept.end()),
+                       is_for_device);
+  slice.files.merge(blank_out(program, program.reach(roots, Program::Depth::code, entry), plan));
+  slice.preamble += formatted("#include <{}>\n", library.root);
+  return !roots.empty();
+}
+
+}  // namespace opforge::internal
