@@ -118,6 +118,16 @@ void Program::respell_gnu_attributes() {
   }
 }
 
+/// NVRTC lacks GCC's other spellings of these.
+void Program::respell_gnu_keywords() {
+  for (std::size_t at = 0; at < stream_.tokens.size(); ++at) {
+    const std::string_view word = stream_.text(at);
+    if (word.starts_with("__") && is_among(word, " __asm__ __asm __volatile__ __volatile ")) {
+      respell(at, std::string(trim(word, "_")));
+    }
+  }
+}
+
 void Program::respell(std::size_t token, const std::string& text) {
   stream_.tokens[token].text = *stream_.spellings.insert(text).first;
   stream_.tokens[token].is_respelled = true;

@@ -160,7 +160,7 @@ FileTexts blank_out(const Program& program, const Reached& reached, const Header
   for (const SourceFile& file : stream.files) {
     own_files.insert(file.name);
   }
-  FileTexts texts;
+  FileTexts texts = headers.amended;
   for (std::size_t index = 0; index < edits.size(); ++index) {
     texts[stream.files[index].name] = edits[index].apply(headers, own_files);
   }

@@ -165,7 +165,7 @@ void add_variables(const Program& program, const Reached& reached, const Slots& 
 /// Of the source, it has only the types that the kernel's template arguments name.
 Slice slice_for_cub(const Program& program, const Inspection& inspection) {
   const std::string names = replace_all(inspection.entry, "cub::", "");
-  const Reached reached = program.reach({}, Depth::code, names);
+  const Reached reached = program.reach({}, Depth::classes, names);
   HeaderPlan headers = plan_headers(program, reached, inspection);
   headers.has_cccl = true;
   Slice slice{.files = blank_out(program, reached, headers),

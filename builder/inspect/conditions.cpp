@@ -104,7 +104,8 @@ bool Conditions::is_guard(const std::string& macro, const Place& place) const {
 }
 
 std::string Conditions::source_of(const std::string& macro) const {
-  if (settled_.contains(macro) || std::ranges::count(inspection_.options, "-U" + macro) > 0) {
+  if (settled_.contains(macro) || std::ranges::count(inspection_.options, "-U" + macro) > 0 ||
+      is_of_later_standard(macro, inspection_)) {
     return "";
   }
   if (!missing_.empty() && !no_header_defines(macro)) {

@@ -5,17 +5,18 @@
 #include "builder/inspect/blanking.hpp"
 #include "builder/sources/include_scanner.hpp"
 #include "builder/sources/prelude.hpp"
-#include "builder/sources/source_set.hpp"
 #include "support/format.hpp"
 
 namespace opforge::internal {
 namespace {
 
+constexpr std::size_t largest_header = std::size_t{1} << 20;
+
 /// The texts of headers that mix kernels with host code, and what each includes.
 class Headers {
  public:
   explicit Headers(const Path& folder) : folder_(folder) {
-    for (const Path& path : list_folder(folder / "cub/device/dispatch")) {
+    for (const Path& path : list_folder(folder / "cub/device")) {
       if (path.extension() == ".cuh") {
         read(path.lexically_relative(folder));
       }
@@ -66,7 +67,7 @@ class Headers {
   static bool defines(std::string_view text, std::string_view kernel) {
     const std::string call = formatted("{}(", kernel);
     for (auto at = text.find(call); at != std::string_view::npos; at = text.find(call, at + 1)) {
-      if (trim(text.substr(0, at)).ends_with("void")) {
+      if (at > 0 && !is_identifier_character(text[at - 1])) {
         return true;
       }
     }
@@ -86,7 +87,7 @@ class Headers {
     if (texts_.contains(name) || !name.starts_with("cub/device/") || !is_file(folder_ / name)) {
       return;
     }
-    const std::string& text = texts_[name] = peek_file(folder_ / name, most_source_bytes);
+    const std::string& text = texts_[name] = peek_file(folder_ / name, largest_header);
     for (const HeaderName& header : scan_includes(text).names) {
       read(includes_[name].emplace_back(header.name));
     }
@@ -115,8 +116,10 @@ std::set<std::string> words_of(std::string text) {
   return {words.begin(), words.end()};
 }
 
-bool is_for_device(const std::string& header) {
-  return is_device_header(header) || is_among(header, " cub/util_device.cuh ");
+/// Of the headers that the sliced ones include, those that NVRTC reads.
+bool is_needed(const std::string& header) {
+  return is_device_header(header) || header == "cub/util_device.cuh" ||
+         header.ends_with("load_iterator.h");
 }
 
 }  // namespace
@@ -157,13 +160,18 @@ bool add_cub_kernel(const Inspection& inspection, Slice& slice) {
     return false;
   }
   const Headers headers(*folder);
-  Inspection library{.root = headers.best_for(kernel, words_of(inspection.entry)),
+  const std::set<std::string> words = words_of(inspection.entry);
+  Inspection library{.root = headers.best_for(kernel, words),
                      .options = inspection.options,
                      .target = inspection.target,
                      .nvrtc = inspection.nvrtc};
   if (library.root.empty()) {
     return false;
   }
+  // Policies depend on whether there are 128-bit integers. A job that mentions them has them.
+  library.options.insert(library.options.end(),
+                         {"-D__CUDACC_RTC_INT128__", "-D__SIZEOF_INT128__=16"});
+  slice.preamble += "static_assert(sizeof(__int128) == 16, \"\");\n";
   library.files = headers.texts_of(library.root);
   const Program program(library, inspection.cuda_folders);
   std::vector<std::size_t> roots = program.kernels();
@@ -172,8 +180,16 @@ bool add_cub_kernel(const Inspection& inspection, Slice& slice) {
   });
   HeaderPlan plan;
   std::ranges::copy_if(program.stream().included, std::inserter(plan.kept, plan.kept.end()),
-                       is_for_device);
-  slice.files.merge(blank_out(program, program.reach(roots, Program::Depth::code, entry), plan));
+                       is_needed);
+  slice.files.merge(blank_out(program, program.reach(roots, Program::Depth::classes, entry), plan));
+  slice.preamble += "#include \"prelude/runtime.cuh\"\n";
+  for (const std::string& word : words) {
+    // An iterator may be the caller's choice, or that of a header which was left out.
+    if (const std::string header = formatted("thrust/iterator/{}.h", word);
+        is_file(*folder / header)) {
+      slice.preamble += formatted("#include <{}>\n", header);
+    }
+  }
   slice.preamble += formatted("#include <{}>\n", library.root);
   return !roots.empty();
 }

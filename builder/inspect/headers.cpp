@@ -158,6 +158,18 @@ void plan_library(const Library& library, const Inspection& inspection, HeaderPl
                    library.prefix != "cuda.h";
 }
 
+/// Under NVRTC, these two declare a `uint64_t` that is not the host's.
+void amend_barrier_headers(const Inspection& inspection, HeaderPlan& plan) {
+  for (const Path& folder : inspection.cuda_folders) {
+    for (const char* header : {"cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h"}) {
+      if (const std::string text = peek_file(folder / header); !text.empty()) {
+        plan.amended.emplace(header, replace_all(text, "typedef unsigned long long uint64_t",
+                                                 "typedef unsigned long uint64_t"));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 bool prelude_has_global(std::string_view name) {
@@ -236,6 +248,11 @@ HeaderPlan plan_headers(const Program& program, const Reached& reached,
     } else if (is_included && (!is_known_header(header) || is_device_header(header))) {
       plan.missing.push_back(header);
     }
+  }
+  if (std::ranges::any_of(plan.kept, [](const std::string& header) {
+        return header.starts_with("cuda_pipeline") || header.starts_with("cuda_awbarrier");
+      })) {
+    amend_barrier_headers(inspection, plan);
   }
   for (const char* name : {"cub", "cuda", "thrust"}) {
     if (reached.opened.contains(name)) {

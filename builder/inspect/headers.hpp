@@ -37,6 +37,8 @@ struct HeaderPlan {
   Strings namespaces;
   /// Those that go, although it is not known that only host code needs them.
   Strings missing;
+  /// Headers of CUDA's that NVRTC gets in another form.
+  FileTexts amended;
   /// CCCL is among them.
   bool has_cccl = false;
 };

@@ -162,6 +162,11 @@ bool nvcc_may_define(const std::string& macro, const Inspection& inspection) {
                              [&](const std::string& part) { return may_define(part, macro); });
 }
 
+bool is_of_later_standard(const std::string& macro, const Inspection& inspection) {
+  return sections_of("(c++20)").front()->defined.contains(macro) &&
+         !nvcc_may_define(macro, inspection) && macro.starts_with("__cpp_lib_");
+}
+
 bool no_header_defines(const std::string& macro) {
   return may_define("(never)", macro);
 }

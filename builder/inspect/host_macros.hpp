@@ -24,6 +24,8 @@ std::string definitions_of_nvcc(const Inspection& inspection);
 
 bool may_define(const std::string& header, const std::string& macro);
 bool nvcc_may_define(const std::string& macro, const Inspection& inspection);
+/// Whether it announces a part of the standard library that this compile's standard lacks.
+bool is_of_later_standard(const std::string& macro, const Inspection& inspection);
 /// Whether it is one that only a compiler or a build's flags define, such as `_WIN32`.
 bool no_header_defines(const std::string& macro);
 

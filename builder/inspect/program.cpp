@@ -47,6 +47,7 @@ Program::Program(const Inspection& inspection, const Paths& folders)
     }
   }
   respell_gnu_attributes();
+  respell_gnu_keywords();
 }
 
 void Program::index_uses() {

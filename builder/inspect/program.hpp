@@ -35,6 +35,8 @@ class Program {
  public:
   enum class Depth : std::uint8_t {
     code,
+    /// Keeps every device function of a class too, for code that is not read here.
+    classes,
     /// Leaves out the bodies of functions that are not constexpr.
     signatures,
   };
@@ -80,6 +82,7 @@ class Program {
   void keep_statics(std::size_t function);
   void move_attributes(const Declaration& type);
   void respell_gnu_attributes();
+  void respell_gnu_keywords();
   void respell(std::size_t token, const std::string& text);
   /// Whether every class of this name is one of the `host_classes_`.
   [[nodiscard]] bool is_host_class(std::string_view name) const;

@@ -49,6 +49,9 @@ class Program::Walk {
     if (uses_std_) {
       result_.of_std.insert(plain_.begin(), plain_.end());
     }
+    if (unpacks_ && result_.of_std.contains("array")) {
+      result_.of_std.insert("tuple_size");
+    }
     if (uses_torch_) {
       result_.of_torch.insert(result_.undeclared.begin(), result_.undeclared.end());
     }
@@ -103,7 +106,17 @@ class Program::Walk {
       if (program_.declarations_.of_token[at] == index && stream_.is_identifier(at) && is_read) {
         mention_token(declaration, at);
       }
+      unpacks_ |= stream_.text(at) == "auto" && program_.declarations_.of_token[at] == index &&
+                  starts_binding(at);
     }
+  }
+
+  /// As in `auto const& [first, second]`.
+  [[nodiscard]] bool starts_binding(std::size_t at) const {
+    while (is_among(stream_.text(at), " auto const & && ")) {
+      ++at;
+    }
+    return stream_.text(at) == "[";
   }
 
   void mention_token(const Declaration& declaration, std::size_t at) {
@@ -222,6 +235,7 @@ class Program::Walk {
     }
     const bool unnamed_use = declaration.parent != nowhere
                                  ? declaration.is_special || declaration.is_virtual ||
+                                       (depth_ == Depth::classes && declaration.on_device) ||
                                        extends_library(list_[declaration.parent])
                                  : declaration.is_special && concerns_reached(declaration);
     return (unnamed_use || (!declaration.is_special && is_mentioned(declaration))) &&
@@ -331,6 +345,7 @@ class Program::Walk {
   Names plain_;
   Names as_value_;
   Names members_;
+  bool unpacks_ = false;
   bool uses_std_ = false;
   bool uses_torch_ = false;
 };

@@ -66,16 +66,21 @@ std::optional<std::string> stand_in_for(std::string_view header) {
 }
 
 bool is_device_header(std::string_view header) {
-  return starts_with_any(
-      header,
-      "cuda_fp cuda_bf16 cuda_pipeline cuda_awbarrier cuda.h cuComplex.h math_constants.h mma.h "
-      "cooperative_groups curand_kernel.h curand_philox curand_uniform curand_normal nv/ cuda/ "
-      "cccl/cuda/ "
-      "cub/block/ cub/warp/ cub/thread/ cub/iterator/ cub/util_type. cub/util_ptx. cub/version. "
-      "cub/agent/ cub/config. cub/detail/ cub/grid/grid_even_share. cub/grid/grid_mapping. "
-      "cub/grid/grid_queue. cub/util_arch. cub/util_macro. cub/util_math. cub/util_namespace. "
-      "cub/util_vsmem. "
-      "thrust/pair.h thrust/tuple.h thrust/functional.h");
+  return !header.starts_with("cub/detail/launcher/") &&
+         starts_with_any(
+             header,
+             "cuda_fp cuda_bf16 cuda_pipeline cuda_awbarrier cuda.h cuComplex.h math_constants.h "
+             "mma.h "
+             "cooperative_groups curand_kernel.h curand_philox curand_uniform curand_normal nv/ "
+             "cuda/ "
+             "cccl/cuda/ "
+             "cub/block/ cub/warp/ cub/thread/ cub/iterator/ cub/util_type. cub/util_ptx. "
+             "cub/version. "
+             "cub/agent/ cub/config. cub/detail/ cub/grid/grid_even_share. cub/grid/grid_mapping. "
+             "cub/grid/grid_queue. cub/util_arch. cub/util_macro. cub/util_math. "
+             "cub/util_namespace. "
+             "cub/util_vsmem. "
+             "thrust/pair.h thrust/tuple.h thrust/functional.h");
 }
 
 bool is_framework_header(std::string_view header) {

@@ -78,6 +78,15 @@ struct tuple_element<0, tuple<T, Rest...>> : type_identity<T> {};
 template <size_t Index, class T, class... Rest>
 struct tuple_element<Index, tuple<T, Rest...>> : tuple_element<Index - 1, tuple<Rest...>> {};
 
+template <class T, size_t Count>
+struct tuple_size<array<T, Count>> : integral_constant<size_t, Count> {};
+template <class T, size_t Count>
+struct tuple_size<const array<T, Count>> : integral_constant<size_t, Count> {};
+template <size_t Index, class T, size_t Count>
+struct tuple_element<Index, array<T, Count>> : type_identity<T> {};
+template <size_t Index, class T, size_t Count>
+struct tuple_element<Index, const array<T, Count>> : type_identity<const T> {};
+
 template <size_t Index, class... T>
 __device__ constexpr decltype(auto) __element(tuple<T...>& whole) {
   return static_cast<__tuple_leaf<Index, tuple_element_t<Index, tuple<T...>>>&>(whole).__get();

@@ -15,6 +15,14 @@ template <class T>
 __device__ constexpr const T& max(const T& a, const T& b) {
   return a < b ? b : a;
 }
+template <class T, class Less>
+__device__ constexpr const T& min(const T& a, const T& b, Less less) {
+  return less(b, a) ? b : a;
+}
+template <class T, class Less>
+__device__ constexpr const T& max(const T& a, const T& b, Less less) {
+  return less(a, b) ? b : a;
+}
 template <class T>
 __device__ constexpr const T& clamp(const T& value, const T& low, const T& high) {
   return std::min(std::max(value, low), high);
@@ -97,9 +105,27 @@ using make_index_sequence = make_integer_sequence<size_t, Count>;
 template <class... T>
 using index_sequence_for = make_index_sequence<sizeof...(T)>;
 
+/// Walks an array from its end.
+template <class T>
+struct __backwards {
+  T* __after;
+
+  __device__ constexpr T* base() const { return __after; }
+  __device__ constexpr T& operator*() const { return __after[-1]; }
+  __device__ constexpr T* operator->() const { return __after - 1; }
+  __device__ constexpr __backwards& operator++() { return *this = {__after - 1}; }
+  __device__ constexpr __backwards operator++(int) { return {__after--}; }
+  __device__ constexpr __backwards operator+(ptrdiff_t steps) const { return {__after - steps}; }
+  __device__ constexpr bool operator==(__backwards other) const { return __after == other.__after; }
+  __device__ constexpr bool operator!=(__backwards other) const { return __after != other.__after; }
+};
+
 template <class T, size_t Count>
 struct array {
   using value_type = T;
+  using size_type = size_t;
+  using iterator = T*;
+  using const_iterator = const T*;
   // On the host, an array of nothing has one byte.
   conditional_t<Count == 0, char, T> __elements[Count > 0 ? Count : 1];
 
@@ -107,12 +133,24 @@ struct array {
   __device__ constexpr bool empty() const { return Count == 0; }
   __device__ constexpr T& operator[](size_t index) { return data()[index]; }
   __device__ constexpr const T& operator[](size_t index) const { return data()[index]; }
+  __device__ constexpr T& at(size_t index) { return data()[__checked(index)]; }
+  __device__ constexpr const T& at(size_t index) const { return data()[__checked(index)]; }
   __device__ constexpr T* data() { return (T*)__elements; }
   __device__ constexpr const T* data() const { return (const T*)__elements; }
   __device__ constexpr T* begin() { return data(); }
   __device__ constexpr const T* begin() const { return data(); }
   __device__ constexpr T* end() { return data() + Count; }
   __device__ constexpr const T* end() const { return data() + Count; }
+  __device__ constexpr const T* cbegin() const { return data(); }
+  __device__ constexpr const T* cend() const { return data() + Count; }
+  __device__ constexpr __backwards<T> rbegin() { return {end()}; }
+  __device__ constexpr __backwards<T> rend() { return {begin()}; }
+  __device__ constexpr __backwards<const T> rbegin() const { return {end()}; }
+  __device__ constexpr __backwards<const T> rend() const { return {begin()}; }
+  __device__ constexpr __backwards<const T> crbegin() const { return {end()}; }
+  __device__ constexpr __backwards<const T> crend() const { return {begin()}; }
+  __device__ constexpr T& front() { return __elements[0]; }
+  __device__ constexpr T& back() { return __elements[Count - 1]; }
   __device__ constexpr const T& front() const { return __elements[0]; }
   __device__ constexpr const T& back() const { return __elements[Count - 1]; }
   __device__ constexpr void fill(const T& value) {
@@ -120,7 +158,33 @@ struct array {
       element = value;
     }
   }
+
+ private:
+  /// A GPU cannot throw.
+  __device__ static constexpr size_t __checked(size_t index) {
+#ifndef OPFORGE_INSPECTING
+    if (index >= Count) {
+      __trap();
+    }
+#endif
+    return index;
+  }
 };
+
+// clang-format off
+#define OPFORGE_OF_RANGE(name, Result, of_array) \
+  template <class Range> \
+  __device__ constexpr auto name(Range& range) -> decltype(range.name()) { return range.name(); } \
+  template <class Range> \
+  __device__ constexpr auto name(const Range& range) -> decltype(range.name()) { return range.name(); } \
+  template <class T, size_t Count> \
+  __device__ constexpr Result name(T (&elements)[Count]) { return of_array; }
+OPFORGE_OF_RANGE(begin, T*, elements)
+OPFORGE_OF_RANGE(end, T*, elements + Count)
+OPFORGE_OF_RANGE(data, T*, elements)
+OPFORGE_OF_RANGE(size, size_t, Count)
+#undef OPFORGE_OF_RANGE
+// clang-format on
 
 #if __cplusplus >= 201703L
 template <class T, class... Rest>
@@ -141,6 +205,10 @@ __device__ constexpr const auto& get(const pair<T, U>& whole) {
 template <size_t Index, class T, size_t Count>
 __device__ constexpr T& get(array<T, Count>& whole) {
   return whole[Index];
+}
+template <size_t Index, class T, size_t Count>
+__device__ constexpr T&& get(array<T, Count>&& whole) {
+  return static_cast<T&&>(whole[Index]);
 }
 template <size_t Index, class T, class U>
 __device__ constexpr auto& get(pair<T, U>& whole) {
