@@ -79,6 +79,29 @@ void Program::keep_statics(std::size_t function) {
   }
 }
 
+/// A template may be defined only in its specializations. If it is inline, NVRTC refuses a call of
+/// any other instance, even in a branch that is never taken.
+void Program::allow_missing_body(const Declaration& function) {
+  if (!function.is_template || function.is_specialization || function.parent != nowhere ||
+      function.body < function.end) {
+    return;
+  }
+  const auto [first, last] = by_name_.equal_range(stream_.text(function.name_at));
+  const bool is_defined = std::any_of(first, last, [&](const auto& entry) {
+    const Declaration& other = declarations_.list[entry.second];
+    return other.is_template && !other.is_specialization && other.body < other.end;
+  });
+  const bool is_specialized = std::any_of(first, last, [&](const auto& entry) {
+    return declarations_.list[entry.second].is_specialization;
+  });
+  for (std::size_t at = function.begin; is_specialized && !is_defined && at < function.name_at;
+       ++at) {
+    if (is_among(stream_.text(at), " inline __inline__ __forceinline__ ")) {
+      respell(at, " ");
+    }
+  }
+}
+
 /// NVRTC ignores `struct {...} __attribute__((packed))`, and heeds it after the `struct`.
 void Program::move_attributes(const Declaration& type) {
   std::string attributes;

@@ -74,7 +74,7 @@ void add_unparsed(const Program& program, std::vector<ParsedKernel>& kernels) {
 }
 
 /// Likewise, those of CUB's own kernels that the source names.
-void add_cub_kernels(const TokenStream& stream, std::vector<ParsedKernel>& kernels) {
+void list_cub_kernels(const TokenStream& stream, std::vector<ParsedKernel>& kernels) {
   std::set<std::string> names;
   for (const auto& [first, last] : cub_kernels_named_in(stream)) {
     std::string name;
@@ -114,9 +114,13 @@ void add_instances(const Program& program, const Inspection& inspection,
   }
 }
 
+std::string_view template_of(std::string_view instance) {
+  return trim(instance.substr(0, instance.find('<')), ": ");
+}
+
 /// The declarations of every kernel that has the entry's name.
 Indexes kernels_named(const Program& program, std::string_view entry) {
-  const std::string_view name = trim(entry.substr(0, entry.find('<')), ": ");
+  const std::string_view name = template_of(entry);
   Indexes found = program.kernels();
   std::erase_if(found, [&](std::size_t index) {
     return entry == templates_entry
@@ -162,20 +166,40 @@ void add_variables(const Program& program, const Reached& reached, const Slots& 
   }
 }
 
-/// Of the source, it has only the types that the kernel's template arguments name.
-Slice slice_for_cub(const Program& program, const Inspection& inspection) {
-  const std::string names = replace_all(inspection.entry, "cub::", "");
-  const Reached reached = program.reach({}, Depth::classes, names);
+Slice slice_of_group(const Program& program, const Inspection& inspection,
+                     const Strings& instances) {
+  Strings of_cub;
+  std::ranges::copy_if(instances, std::back_inserter(of_cub), [&](const std::string& instance) {
+    return is_cub_kernel(instance) && kernels_named(program, instance).empty();
+  });
+  // CUB's kernels bring the headers that they need, which are fewer than those for a source's.
+  const std::string names = of_cub.size() == instances.size()
+                                ? replace_all(inspection.entry, "cub::", "")
+                                : inspection.entry;
+  std::set<std::string_view> templates;
+  for (const std::string_view instance : instances) {
+    templates.insert(template_of(instance));
+  }
+  const auto reach = [&](const Program& reading) {
+    Indexes roots = reading.kernels();
+    std::erase_if(roots, [&](std::size_t index) {
+      return !templates.contains(reading.qualified_name(index));
+    });
+    return reading.reach(roots, of_cub.empty() ? Depth::code : Depth::classes, names);
+  };
+  refuse_if_in_doubt(program, inspection, reach);
+  const Reached reached = reach(program);
   HeaderPlan headers = plan_headers(program, reached, inspection);
-  headers.has_cccl = true;
+  headers.has_cccl |= !of_cub.empty();
   Slice slice{.files = blank_out(program, reached, headers),
               .preamble = preamble_for(headers),
               .entry = inspection.entry,
               .missing = std::move(headers.missing)};
-  slice.has_kernel = add_cub_kernel(inspection, slice);
-  const auto variables = program.device_variables();
-  add_variables(program, reached, parse_signatures(program, variables, inspection).variables,
-                slice);
+  slice.has_kernel = of_cub.empty() || add_cub_kernels(inspection, of_cub, slice);
+  if (const Indexes variables = program.device_variables(); !variables.empty()) {
+    add_variables(program, reached, parse_signatures(program, variables, inspection).variables,
+                  slice);
+  }
   return slice;
 }
 
@@ -192,7 +216,7 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
   if (with_instances && std::ranges::any_of(parsed.kernels, is_template)) {
     add_instances(program, inspection, parsed.kernels);
   }
-  add_cub_kernels(program.stream(), parsed.kernels);
+  list_cub_kernels(program.stream(), parsed.kernels);
   // A kernel that nvcc may see is listed, so that asking for it gives the reason for the doubt.
   explore_doubts(inspection, program, [&](const Program& other) {
     const std::size_t known = parsed.kernels.size();
@@ -223,15 +247,19 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
   return outline;
 }
 
+Slice make_group_slice(const Inspection& inspection, const Strings& instances) {
+  return slice_of_group(Program(inspection), inspection, instances);
+}
+
 Slice make_slice(const Inspection& inspection) {
   Program program(inspection);
+  if (is_cub_kernel(inspection.entry) && kernels_named(program, inspection.entry).empty()) {
+    return slice_of_group(program, inspection, {inspection.entry});
+  }
   refuse_if_in_doubt(program, inspection, [&](const Program& reading) {
     return reading.reach(kernels_named(reading, inspection.entry), Depth::code, inspection.entry);
   });
   Indexes kernels = candidates_for(program, inspection);
-  if (kernels.empty() && is_cub_kernel(inspection.entry)) {
-    return slice_for_cub(program, inspection);
-  }
   const bool of_templates = inspection.entry == templates_entry;
   std::string entry = inspection.entry;
   if (!of_templates && !kernels.empty() && program.shares_name(kernels.front())) {

@@ -110,7 +110,8 @@ class Headers {
   std::map<std::string, Strings> includes_;
 };
 
-std::set<std::string> words_of(std::string text) {
+std::set<std::string> words_of(std::string_view code) {
+  std::string text(code);
   std::ranges::replace_if(text, [](char each) { return !is_identifier_character(each); }, ' ');
   const Strings words = split(text, " ");
   return {words.begin(), words.end()};
@@ -120,6 +121,19 @@ std::set<std::string> words_of(std::string text) {
 bool is_needed(const std::string& header) {
   return is_device_header(header) || header == "cub/util_device.cuh" ||
          header.ends_with("load_iterator.h");
+}
+
+FileTexts sliced(const Inspection& library, const Inspection& inspection,
+                 const std::set<std::string_view>& kernels) {
+  const Program program(library, inspection.cuda_folders);
+  std::vector<std::size_t> roots = program.kernels();
+  std::erase_if(roots, [&](std::size_t index) {
+    return !kernels.contains(program.stream().text(program[index].name_at));
+  });
+  HeaderPlan plan;
+  std::ranges::copy_if(program.stream().included, std::inserter(plan.kept, plan.kept.end()),
+                       is_needed);
+  return blank_out(program, program.reach(roots, Program::Depth::classes, inspection.entry), plan);
 }
 
 }  // namespace
@@ -143,55 +157,53 @@ std::vector<std::pair<std::size_t, std::size_t>> cub_kernels_named_in(const Toke
   return found;
 }
 
-bool add_cub_kernel(const Inspection& inspection, Slice& slice) {
-  const std::string_view entry = inspection.entry;
-  const std::string_view qualified = trim(entry.substr(0, entry.find('<')), ": ");
-  const std::string_view kernel = qualified.substr(qualified.rfind(':') + 1);
-  if (kernel == "EmptyKernel") {
-    // The host asks which target this one was built for, and chooses a policy by that.
-    slice.preamble += formatted("namespace {} {{ template <class> __global__ void {}() {{}} }}\n",
-                                qualified.substr(0, qualified.rfind("::")), kernel);
-    return true;
-  }
-  const auto folder = std::ranges::find_if(inspection.cuda_folders, [](const Path& each) {
-    return is_folder(each / "cub/device/dispatch");
-  });
+bool add_cub_kernels(const Inspection& inspection, const Strings& instances, Slice& slice) {
+  const auto folder = std::ranges::find_if(
+      inspection.cuda_folders, [](const Path& each) { return is_folder(each / "cub/device"); });
   if (folder == inspection.cuda_folders.end()) {
     return false;
   }
-  const Headers headers(*folder);
-  const std::set<std::string> words = words_of(inspection.entry);
-  Inspection library{.root = headers.best_for(kernel, words),
+  Inspection library{.root = "cub/opforge_kernels.cuh",
                      .options = inspection.options,
                      .target = inspection.target,
                      .nvrtc = inspection.nvrtc};
-  if (library.root.empty()) {
-    return false;
+  const Headers headers(*folder);
+  std::set<std::string_view> kernels;
+  std::string& root = library.files[library.root];
+  for (const std::string_view instance : instances) {
+    const std::string_view qualified = trim(instance.substr(0, instance.find('<')), ": ");
+    const std::string_view kernel = qualified.substr(qualified.rfind(':') + 1);
+    if (kernel == "EmptyKernel") {
+      // The host asks which target this one was built for, and chooses a policy by that. CUB hides
+      // it from NVRTC.
+      slice.preamble += formatted("namespace {} {{ template <class> __global__ void {}() {{}} }}\n",
+                                  qualified.substr(0, qualified.rfind("::")), kernel);
+    } else if (const std::string header = headers.best_for(kernel, words_of(instance));
+               !header.empty()) {
+      kernels.insert(kernel);
+      library.files.merge(headers.texts_of(header));
+      root += formatted("#include <{}>\n", header);
+    } else {
+      return false;
+    }
+  }
+  if (kernels.empty()) {
+    return true;
   }
   // Policies depend on whether there are 128-bit integers. A job that mentions them has them.
-  library.options.insert(library.options.end(),
-                         {"-D__CUDACC_RTC_INT128__", "-D__SIZEOF_INT128__=16"});
+  library.options.emplace_back("-D__CUDACC_RTC_INT128__");
   slice.preamble += "static_assert(sizeof(__int128) == 16, \"\");\n";
-  library.files = headers.texts_of(library.root);
-  const Program program(library, inspection.cuda_folders);
-  std::vector<std::size_t> roots = program.kernels();
-  std::erase_if(roots, [&](std::size_t index) {
-    return program.stream().text(program[index].name_at) != kernel;
-  });
-  HeaderPlan plan;
-  std::ranges::copy_if(program.stream().included, std::inserter(plan.kept, plan.kept.end()),
-                       is_needed);
-  slice.files.merge(blank_out(program, program.reach(roots, Program::Depth::classes, entry), plan));
+  slice.files.merge(sliced(library, inspection, kernels));
   slice.preamble += "#include \"prelude/runtime.cuh\"\n";
-  for (const std::string& word : words) {
+  for (const std::string& word : words_of(inspection.entry)) {
     // An iterator may be the caller's choice, or that of a header which was left out.
     if (const std::string header = formatted("thrust/iterator/{}.h", word);
         is_file(*folder / header)) {
       slice.preamble += formatted("#include <{}>\n", header);
     }
   }
-  slice.preamble += formatted("#include <{}>\n", library.root);
-  return !roots.empty();
+  slice.preamble += formatted("#include \"{}\"\n", library.root);
+  return true;
 }
 
 }  // namespace opforge::internal

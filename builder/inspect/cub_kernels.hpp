@@ -12,7 +12,8 @@ bool is_cub_kernel(std::string_view entry);
 /// The tokens at which the source names one of those kernels: from `cub` to the kernel's name.
 std::vector<std::pair<std::size_t, std::size_t>> cub_kernels_named_in(const TokenStream& stream);
 
-/// Adds the headers that `inspection.entry` needs to the slice. False if CUB has no such kernel.
-bool add_cub_kernel(const Inspection& inspection, Slice& slice);
+/// Adds the headers that these instances need to the slice. `inspection.entry` is searched for the
+/// types to keep. False if CUB lacks one of the kernels.
+bool add_cub_kernels(const Inspection& inspection, const Strings& instances, Slice& slice);
 
 }  // namespace opforge::internal

@@ -44,6 +44,7 @@ Program::Program(const Inspection& inspection, const Paths& folders)
     if (declaration.kind == Kind::function && (declaration.on_device || declaration.is_kernel)) {
       leave_defaults_to_host(declaration);
       keep_statics(index);
+      allow_missing_body(declaration);
     }
   }
   respell_gnu_attributes();

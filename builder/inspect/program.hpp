@@ -80,6 +80,7 @@ class Program {
   void leave_defaults_to_host(const Declaration& function);
   [[nodiscard]] bool needs_host(std::size_t begin, std::size_t end) const;
   void keep_statics(std::size_t function);
+  void allow_missing_body(const Declaration& function);
   void move_attributes(const Declaration& type);
   void respell_gnu_attributes();
   void respell_gnu_keywords();

@@ -105,9 +105,7 @@ def test_a_missing_header_is_named_only_if_device_code_lacks_something(box):
 
 
 def test_one_kernel_that_needs_pytorch_does_not_hold_up_the_others(box):
-    path = box.file(
-        HOST + KERNEL + "__global__ void other(at::PackedTensorAccessor32<float, 2> a) {}"
-    )
+    path = box.file(HOST + KERNEL + "__global__ void other(at::Tensor a) {}")
     assert box.json("build", path, "--arch", "8.0", status=1)["failed"] == 1
     assert box.json("build", path, "--arch", "8.0", "--kernel", "pair")["cached"] == 1
 
