@@ -182,7 +182,7 @@ struct array {
 OPFORGE_OF_RANGE(begin, T*, elements)
 OPFORGE_OF_RANGE(end, T*, elements + Count)
 OPFORGE_OF_RANGE(data, T*, elements)
-OPFORGE_OF_RANGE(size, size_t, Count)
+OPFORGE_OF_RANGE(size, size_t, sizeof elements / sizeof(T))
 #undef OPFORGE_OF_RANGE
 // clang-format on
 
