@@ -16,10 +16,14 @@ using Names = std::unordered_set<std::string_view>;
 struct Reached {
   /// By declaration.
   std::vector<bool> kept;
-  /// The names that those use and that the source does not declare outside a class or a function.
+  /// The names that those use, other than after a dot or an arrow.
+  Names named;
+  /// Of them, the ones that the source does not declare outside a class or a function.
   Names undeclared;
   /// Each `name` of a `std::name` in them; with `using namespace std`, every undeclared name too.
   Names of_std;
+  /// The same for PyTorch's namespaces.
+  Names of_torch;
   /// Each `name` of a `name::` or `namespace alias = name` in them.
   Names qualifiers;
   /// Each `name` of a `using namespace name` in them.
@@ -31,11 +35,14 @@ class Program {
  public:
   enum class Depth : std::uint8_t {
     code,
+    /// Keeps every device function of a class too, for code that is not read here.
+    classes,
     /// Leaves out the bodies of functions that are not constexpr.
     signatures,
   };
 
-  explicit Program(const Inspection& inspection);
+  /// `folders` is as for `preprocess`.
+  explicit Program(const Inspection& inspection, const Paths& folders = {});
 
   [[nodiscard]] const TokenStream& stream() const { return stream_; }
   [[nodiscard]] const Declarations& declarations() const { return declarations_; }
@@ -73,8 +80,10 @@ class Program {
   void leave_defaults_to_host(const Declaration& function);
   [[nodiscard]] bool needs_host(std::size_t begin, std::size_t end) const;
   void keep_statics(std::size_t function);
+  void allow_missing_body(const Declaration& function);
   void move_attributes(const Declaration& type);
   void respell_gnu_attributes();
+  void respell_gnu_keywords();
   void respell(std::size_t token, const std::string& text);
   /// Whether every class of this name is one of the `host_classes_`.
   [[nodiscard]] bool is_host_class(std::string_view name) const;
