@@ -17,7 +17,11 @@ constexpr std::size_t fields_before_units = 4;
 
 // A change to the checks' text changes every request's key, and users' bundles would then miss.
 constexpr std::string_view checks_opening = R"(#line 1 "the host's layout"
-#define OPFORGE_OFFSET(member, ...) __INTADDR__(&((__VA_ARGS__*)0)->member)
+template <class P, P> struct opforge_offset;
+template <class T, class M, M T::*member> struct opforge_offset<M T::*, member> {
+  static constexpr unsigned long value = __INTADDR__(&(((T*)0)->*member));
+};
+#define OPFORGE_OFFSET(m, ...) opforge_offset<decltype(&__VA_ARGS__::m), &__VA_ARGS__::m>::value
 template <unsigned long...> struct opforge_sizes {};
 template <class... P> __device__ opforge_sizes<sizeof(P)...> opforge_sizes_of(void (*)(P...));
 template <class V> __device__ opforge_sizes<sizeof(V)> opforge_sizes_of(V*, ...);
@@ -114,6 +118,16 @@ std::vector<Variant> DeviceUnit::variants() const {
     }
   }
   return all;
+}
+
+Strings names_in(std::string_view entry) {
+  constexpr std::string_view after_cast = ")>(&";
+  Strings names = split(entry, "\n");
+  for (std::string& name : names) {
+    const std::size_t start = name.find(after_cast) + after_cast.size();
+    name = name.starts_with('&') ? name.substr(1) : name.substr(start, name.size() - start - 1);
+  }
+  return names;
 }
 
 ModuleContents::ModuleContents(std::string_view bytes) {

@@ -65,6 +65,9 @@ struct DeviceUnit {
   [[nodiscard]] std::vector<Variant> variants() const;
 };
 
+/// The instances' names, from the entry of such a variant.
+Strings names_in(std::string_view entry);
+
 class ModuleContents {
  public:
   /// Throws unless the bytes are of a format that this release reads.

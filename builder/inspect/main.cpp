@@ -5,9 +5,9 @@
 #include <csignal>
 #include <cstdio>
 
+#include "builder/generate/module_contents.hpp"
 #include "builder/inspect/commands.hpp"
 #include "builder/inspect/host/steps.hpp"
-#include "builder/inspect/module_slice.hpp"
 #include "builder/probe/helper.hpp"
 #include "support/confinement.hpp"
 #include "support/error.hpp"
@@ -32,7 +32,8 @@ Strings answer(const std::string& command, const Strings& arguments) {
     return {make_outline(inspection, command == "instances").encode()};
   }
   if (command == "slice") {
-    return (inspection.is_extension ? make_module_slice : make_slice)(inspection).encode();
+    return (inspection.is_extension ? make_group_slice(inspection, names_in(inspection.entry))
+                                    : make_slice(inspection)).encode();
   }
   fail(ErrorCode::io, "opforge-inspect has no command {}", quote(command));
 }
