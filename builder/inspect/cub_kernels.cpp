@@ -83,8 +83,15 @@ class Headers {
     });
   }
 
+  /// From CUDA 13 on, <cub/util_device.cuh> hides its host code from NVRTC.
+  [[nodiscard]] bool is_mixed(const std::string& name) const {
+    return name.starts_with("cub/device/") ||
+           (name == "cub/util_device.cuh" &&
+            peek_file(folder_ / name).find("(NVRTC)") == std::string::npos);
+  }
+
   void read(const std::string& name) {
-    if (texts_.contains(name) || !name.starts_with("cub/device/") || !is_file(folder_ / name)) {
+    if (texts_.contains(name) || !is_mixed(name) || !is_file(folder_ / name)) {
       return;
     }
     const std::string& text = texts_[name] = peek_file(folder_ / name, largest_header);
@@ -119,6 +126,9 @@ std::set<std::string> words_of(std::string_view code) {
 
 /// Of the headers that the sliced ones include, those that NVRTC reads.
 bool is_needed(const std::string& header) {
+  if (header.ends_with("/ensure_current_device.h") || header.ends_with("/device_synchronize.cuh")) {
+    return false;
+  }
   return is_device_header(header) || header == "cub/util_device.cuh" ||
          header.ends_with("load_iterator.h");
 }
@@ -190,11 +200,18 @@ bool add_cub_kernels(const Inspection& inspection, const Strings& instances, Sli
   if (kernels.empty()) {
     return true;
   }
+  // A header that is not sliced may be the only one to include it.
+  library.files.merge(headers.texts_of("cub/util_device.cuh"));
   // Policies depend on whether there are 128-bit integers. A job that mentions them has them.
   library.options.emplace_back("-D__CUDACC_RTC_INT128__");
   slice.preamble += "static_assert(sizeof(__int128) == 16, \"\");\n";
   slice.files.merge(sliced(library, inspection, kernels));
-  slice.preamble += "#include \"prelude/runtime.cuh\"\n";
+  // In CUDA 12, the headers that are not sliced include the host's.
+  for (const char* header : {"cstdint", "stdint.h", "type_traits", "iostream"}) {
+    slice.files.emplace(header, stand_in_for(header).value_or(""));
+  }
+  slice.files.emplace("iterator", "#include \"prelude/iterator.cuh\"\n");
+  slice.preamble += "#include \"prelude/runtime.cuh\"\n#include \"prelude/type_traits.cuh\"\n";
   for (const std::string& word : words_of(inspection.entry)) {
     // An iterator may be the caller's choice, or that of a header which was left out.
     if (const std::string header = formatted("thrust/iterator/{}.h", word);

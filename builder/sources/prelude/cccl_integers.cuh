@@ -18,6 +18,8 @@
 #define uintptr_t opforge_cccl_uintptr_t
 #define intmax_t opforge_cccl_intmax_t
 #define uintmax_t opforge_cccl_uintmax_t
+// With this one read first, the `offsetof` below replaces CCCL's, which is no constant expression.
+#include <cuda/std/cstddef>
 #include <cuda/std/cstdint>
 #undef int64_t
 #undef uint64_t
