@@ -8,9 +8,9 @@ namespace cuda {}
 namespace impl {}
 }  // namespace c10
 namespace at {
-using namespace c10;
+using namespace c10;  // NOLINT(google-build-using-namespace)
 namespace cuda {
-using namespace c10::cuda;
+using namespace c10::cuda;  // NOLINT(google-build-using-namespace)
 namespace detail {}
 }  // namespace cuda
 namespace detail {}
@@ -19,7 +19,7 @@ namespace memory {}
 }  // namespace native
 }  // namespace at
 namespace torch {
-using namespace at;
+using namespace at;  // NOLINT(google-build-using-namespace)
 namespace headeronly {}
 }  // namespace torch
 
