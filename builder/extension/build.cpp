@@ -22,6 +22,19 @@ namespace opforge::internal {
 
 namespace {
 
+/// NVRTC reads none of PyTorch's headers, and what stands in for them differs by release.
+void add_torch_version(const Paths& folders, Strings& defines) {
+  for (const Path& folder : folders) {
+    const std::string text =
+        peek_file(folder / "torch/version.h") + peek_file(folder / "torch/headeronly/version.h");
+    for (const char* part : {"MAJOR", "MINOR", "PATCH"}) {
+      if (const auto number = integer_after(text, formatted("#define TORCH_VERSION_{}", part))) {
+        defines.push_back(formatted("TORCH_VERSION_{}={}", part, *number));
+      }
+    }
+  }
+}
+
 Unit read_unit(const ExtensionPlan::Source& source, const Path& folder) {
   Unit unit{.path = (folder / source.path).lexically_normal(),
             .is_cuda = source.is_cuda,
@@ -38,6 +51,7 @@ Unit read_unit(const ExtensionPlan::Source& source, const Path& folder) {
     search.defines = macros.defines;
     search.undefines = macros.undefines;
     std::erase_if(search.defines, is_name);
+    add_torch_version(unit.flags.system_folders, search.defines);
   }
   unit.source = std::make_shared<const OpSource>(SourceKind::extension, unit.path.filename(),
                                                  std::move(search), unit.flags.device);

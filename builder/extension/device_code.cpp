@@ -72,8 +72,10 @@ std::optional<std::string> DeviceCode::trial(const DeviceUnit& unit, const Group
   if (!nvrtc) {
     throw Error(ErrorCode::no_compiler, resolver_.explain(target, std::nullopt, compiler));
   }
+  Variant variant = unit.variant_of(group);
+  variant.name.insert(0, trial_prefix);
   try {
-    resolver_.from_nvrtc(unit.source->request(unit.variant_of(group), target), *nvrtc, compiler);
+    resolver_.from_nvrtc(unit.source->request(variant, target), *nvrtc, compiler);
     return std::nullopt;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::compile_failed && error.code() != ErrorCode::unsupported) {

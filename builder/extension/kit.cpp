@@ -143,6 +143,28 @@ Kit find_kit(const std::optional<CudaVersion>& wanted) {
   return kit;
 }
 
+Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
+  if (!torch) {
+    return {"PyTorch was not found. Run: pip install torch"};
+  }
+  const auto major = integer_after(torch->cuda_version, "");
+  const auto minor = integer_after(torch->cuda_version, ".").value_or(0);
+  Kit kit = find_kit(major ? std::optional(CudaVersion::from_number((1000 * *major) + (10 * minor))) : std::nullopt);
+  std::ranges::move(kit.missing_for_cuda, std::back_inserter(kit.missing));
+  // A virtual environment has them where its Python is from.
+  const Path python = torch->path.parent_path().parent_path();
+  const Path home = python.parent_path().parent_path();
+  const auto has_headers = [&](const Path& prefix) {
+    return is_file(prefix / "include" / python.filename() / "Python.h");
+  };
+  if (python.filename().native().starts_with("python3.") && !has_headers(home) &&
+      !has_headers(real_path(home / "bin/python").parent_path().parent_path()) &&
+      !has_headers(prefix_on_path("python3").value_or(home)) && !has_headers("/usr")) {
+    kit.missing.push_back(formatted("Python.h was not found. Install {}-dev.", python.filename().native()));
+  }
+  return kit.missing;
+}
+
 std::string kit_install_command(CudaVersion cuda) {
   return cuda.major == 12
              ? formatted("pip install 'nvidia-cuda-nvcc-cu12=={0}.*' 'nvidia-cuda-cccl-cu12=={0}.*'",

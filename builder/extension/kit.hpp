@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "builder/probe/cuda_headers.hpp"
+#include "builder/probe/python_packages.hpp"
 #include "support/text.hpp"
 
 namespace opforge::internal {
@@ -25,6 +26,9 @@ struct Kit {
 
 /// `wanted` is PyTorch's release of CUDA. A PyTorch for the CPU has none.
 Kit find_kit(const std::optional<CudaVersion>& wanted);
+
+/// All that a CUDA extension for this PyTorch lacks, as sentences.
+Strings missing_for_extensions(const std::optional<PythonPackage>& torch);
 
 /// The command that installs the NVIDIA packages that PyTorch lacks.
 std::string kit_install_command(CudaVersion cuda);

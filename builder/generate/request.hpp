@@ -30,6 +30,9 @@ std::string_view name_of(SourceKind kind);
 /// Throws if there is none such.
 SourceKind source_kind_named(std::string_view name);
 
+/// An extension's variant whose name starts so is compiled only to see whether it can be.
+inline constexpr std::string_view trial_prefix = "a trial of ";
+
 /// All that the user decides about one compile. What its key covers holds no absolute path, and
 /// takes no NVRTC or CUDA header to work out, so a bare machine finds its bundle.
 struct Request {

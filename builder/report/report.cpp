@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "builder/extension/kit.hpp"
 #include "builder/generate/options.hpp"
 #include "builder/prebuild/target_selection.hpp"
 #include "builder/probe/installation.hpp"
@@ -197,6 +198,7 @@ Report make_report(Session& session, const ReportOptions& options) {
   report.cublaslt = find_cublaslt({.driver = report.gpus.driver});
   report.torch = find_torch();
   report.deepspeed = find_deepspeed();
+  report.missing_for_extensions = missing_for_extensions(report.torch);
   for (const Bundle& bundle : resolver.bundles()) {
     report.bundles.push_back(bundle.folder());
     if (is_outdated(bundle, session.catalog())) {

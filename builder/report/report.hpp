@@ -78,6 +78,8 @@ struct Report {
   Paths bundles;
   CacheSummary cache;
   std::optional<ClusterStatus> remote;
+  /// What keeps CUDA extensions from being built here.
+  Strings missing_for_extensions;
   /// What is missing or amiss in the environment, each with a remedy.
   Strings warnings;
 

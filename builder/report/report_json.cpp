@@ -102,6 +102,8 @@ std::string to_json(const Report& report) {
                  {"bytes", report.cache.bytes},
                  {"capacity", report.cache.capacity}}},
                {"remote", internal::json_of(report.remote)},
+               {"extensions", {{"can_build", report.missing_for_extensions.empty()},
+                 {"missing", report.missing_for_extensions}}},
                {"bundles", list_of(report.bundles, path_text)},
                {"opforge", {{"version", OPFORGE_VERSION}, {"path", report.install_path.native()}}},
                {"warnings", report.warnings}};

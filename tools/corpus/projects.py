@@ -25,7 +25,7 @@ class Project:
 
 
 # What the projects import, beside what PyTorch and transformers bring.
-HELPERS = ("einops", "jaxtyping", "wadler-lindig", "setuptools<80", "wheel", "scipy")
+HELPERS = ("einops", "jaxtyping", "wadler-lindig", "setuptools<80", "wheel", "nerfacc", "rich")
 
 PROJECTS = (
     Project(
@@ -42,7 +42,7 @@ PROJECTS = (
         "104cc47e9101e5401a675fa2b784f2952b9b037f3b1dd83b5ac544394e95d028",
         {"MAMBA_FORCE_BUILD": "TRUE"},
     ),
-    Project("gsplat", "1.5.3", "343f080c470e891ba3c697c03bdf0952cb982d1d535fdc24adb23c2cb4fba906"),
+    Project("gsplat", "1.5.3", "343f080c470e891ba3c697c03bdf0952cb982d1d535fdc24adb23c2cb4fba906", tests=("tests/test_2dgs.py", "tests/test_rasterization.py", "tests/test_strategy.py"), sample=16),
     Project(
         "torch-scatter",
         "2.1.2",

@@ -136,8 +136,13 @@ HostResult compile_for_host(const HostJob& job) {
     throw;
   }
   const auto module = action.take_module();
-  result.uses_openmp = std::ranges::any_of(
-      *module, [](const llvm::Function& each) { return each.getName().starts_with("__kmpc_"); });
+  for (llvm::Function& each : *module) {
+    if (each.isDeclaration() && each.getName().starts_with("__kmpc_")) {
+      result.uses_openmp = true;
+      // So the linker refuses one that module/openmp.cpp lacks.
+      each.setVisibility(llvm::GlobalValue::HiddenVisibility);
+    }
+  }
   result.output = compilation.emit(*module);
   result.inputs = compilation.inputs();
   return result;
