@@ -24,6 +24,22 @@ void build_extension(const std::string& name, const std::string& folder,
   internal::build_extension(resolver, plan);
 }
 
+std::vector<std::string> missing_for_extensions(int cuda) {
+  internal::Kit kit = internal::find_kit(CudaVersion::from_number(cuda));
+  if (cuda != 0) {
+    kit.missing.insert(kit.missing.end(), kit.missing_for_cuda.begin(), kit.missing_for_cuda.end());
+  }
+  return kit.missing;
+}
+
+std::string cached_note(const std::string& topic) {
+  return internal::Cache(internal::Settings::from_environment().cache).note(internal::Digest::of(topic));
+}
+
+void leave_note(const std::string& topic, const std::string& text) {
+  internal::Cache(internal::Settings::from_environment().cache).leave_note(internal::Digest::of(topic), text);
+}
+
 std::string cuda_stand_in(int cuda) {
   return internal::make_stand_in(internal::find_kit(CudaVersion::from_number(cuda)));
 }

@@ -18,6 +18,13 @@ OPFORGE_API void build_extension(const std::string& name, const std::string& fol
                                  const std::vector<std::string>& link_flags,
                                  const std::string& output, int cuda, bool verbose);
 
+/// Sentences that name what to install. With 0, for an extension that has no CUDA code.
+OPFORGE_API std::vector<std::string> missing_for_extensions(int cuda);
+
+/// A text that the cache keeps for a month, or may lose. Empty if there is none.
+OPFORGE_API std::string cached_note(const std::string& topic);
+OPFORGE_API void leave_note(const std::string& topic, const std::string& text);
+
 /// See builder/extension/stand_in.hpp.
 OPFORGE_API std::string cuda_stand_in(int cuda);
 

@@ -13,6 +13,9 @@ void bind_extensions(nanobind::module_& module) {
   module.def("build_extension", detail::build_extension, "name"_a, "folder"_a, "sources"_a,
              "link_flags"_a, "output"_a, "cuda"_a, "verbose"_a,
              nanobind::call_guard<nanobind::gil_scoped_release>());
+  module.def("missing_for_extensions", detail::missing_for_extensions);
+  module.def("cached_note", detail::cached_note);
+  module.def("leave_note", detail::leave_note);
   module.def("cuda_stand_in", detail::cuda_stand_in);
 }
 

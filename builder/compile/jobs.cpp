@@ -114,6 +114,9 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
   job.entry = request.address();
   job.is_extension = request.kind == SourceKind::extension;
   job.is_described = !job.is_extension;
+  if (job.is_extension) {
+    job.options.emplace_back("--disable-warnings");  // They would bury its errors.
+  }
   if (job.is_extension && request.variant.starts_with(trial_prefix) &&
       toolchain.nvrtc.abilities.version >= CudaVersion{12, 8}) {
     job.options.emplace_back("--fdevice-syntax-only");

@@ -88,6 +88,9 @@ class Build {
         objects_[index] = host_.own_object("calls.cpp", tools.clang).output;
       }
     });
+    parallel_for<Tools>(postponed_.size(), job_count(0), [&](std::size_t index, Tools& tools) {
+      finish(postponed_[index].first, std::move(postponed_[index].second), tools);
+    });
     Clang clang;
     if (uses_openmp_) {
       objects_.push_back(host_.own_object("openmp.cpp", clang).output);
@@ -106,6 +109,15 @@ class Build {
     const Unit unit = read_unit(plan_.sources[index], plan_.folder);
     HostResult result = host_.object_of(unit, tools.clang);
     objects_[index] = std::move(result.output);
+    if (result.instances.list.empty() || device_.is_first_of_its_kind(unit, result.instances)) {
+      finish(unit, std::move(result), tools);
+    } else {
+      const std::scoped_lock lock(mutex_);
+      postponed_.emplace_back(unit, std::move(result));
+    }
+  }
+
+  void finish(const Unit& unit, HostResult result, Tools& tools) {
     std::optional<DeviceUnit> device;
     if (!result.instances.list.empty()) {
       device = device_.unit_of(unit, std::move(result.instances), tools, result.inputs);
@@ -153,6 +165,7 @@ class Build {
   std::mutex mutex_;
   Inputs inputs_;
   std::vector<DeviceUnit> units_;
+  std::vector<std::pair<Unit, HostResult>> postponed_;
   bool uses_openmp_ = false;
   std::size_t done_ = 0;
 };

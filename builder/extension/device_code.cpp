@@ -15,17 +15,33 @@ std::string template_of(const Instance& instance) {
   return instance.name.substr(0, instance.name.find('<'));
 }
 
-/// Few instances that, between them, have every name that any has. Numbers and truths are no names.
+Strings names_of(const Instance& instance) {
+  Strings words = split(instance.address, "<>(),&* ");
+  std::erase_if(words, [](const std::string& word) {
+    return word.find_first_of("-0123456789'") == 0 || word == "true" || word == "false";
+  });
+  return words;
+}
+
+Digest kind_of(const Unit& unit, const Instances& all) {
+  std::set<std::string> marks(all.facts.begin(), all.facts.end());
+  for (const Instance& instance : all.list) {
+    const Strings names = names_of(instance);
+    marks.insert(names.begin(), names.end());
+    marks.insert({instance.place, instance.address.empty() ? instance.symbol : ""});
+  }
+  marks.insert(unit.source->options().begin(), unit.source->options().end());
+  return Digest::of_fields({marks.begin(), marks.end()});
+}
+
+/// Few instances that, between them, have every name that any has.
 Group samples_of(const Instances& all) {
   Group samples;
-  std::set<std::string> seen = {"true", "false"};
+  std::set<std::string> seen;
   for (const Instance& instance : all.list) {
     const std::size_t known = seen.size();
-    for (const std::string& word : split(instance.address, "<>(),&* ")) {
-      if (word.find_first_of("-0123456789'") != 0) {
-        seen.insert(word);
-      }
-    }
+    const Strings names = names_of(instance);
+    seen.insert(names.begin(), names.end());
     if (seen.size() > known) {
       samples.push_back(&instance);
     }
@@ -155,11 +171,17 @@ void DeviceCode::add_images(const Unit& unit, DeviceUnit& made, Clang& clang,
   }
 }
 
+bool DeviceCode::is_first_of_its_kind(const Unit& unit, const Instances& instances) {
+  return firsts_.insert(kind_of(unit, instances), unit.path) == unit.path;
+}
+
 DeviceUnit DeviceCode::unit_of(const Unit& unit, Instances instances, Tools& tools,
-                               Inputs& inputs) const {
+                               Inputs& inputs) {
+  const Digest kind = kind_of(unit, instances);
   DeviceUnit made{.id = unit.id(), .source = unit.source, .instances = std::move(instances)};
-  const std::string reason = sort_out(made, tools.nvrtc);
+  const std::string reason = proven_.find(kind) ? "" : sort_out(made, tools.nvrtc);
   if (std::ranges::count(made.instances.list, "", &Instance::address) == 0) {
+    proven_.insert(kind, true);
     return made;
   }
   try {

@@ -13,12 +13,16 @@ struct Tools {
 
 /// Decides how each of a file's instances is built. NVRTC tries enough of them now to see every
 /// name that they have. What it cannot build, Clang does, at once and as PTX. Throws if neither can.
+/// Threads may share it.
 class DeviceCode {
  public:
   DeviceCode(Resolver& resolver, HostCompiler& host, const Kit& kit)
       : resolver_(resolver), host_(host), kit_(kit) {}
 
-  DeviceUnit unit_of(const Unit& unit, Instances instances, Tools& tools, Inputs& inputs) const;
+  /// Many files may instantiate the same templates with other numbers, and one trial then serves them
+  /// all. This is true for the first such file. The others should wait until it is done.
+  bool is_first_of_its_kind(const Unit& unit, const Instances& instances);
+  DeviceUnit unit_of(const Unit& unit, Instances instances, Tools& tools, Inputs& inputs);
 
  private:
   /// NVRTC's message, if it fails.
@@ -31,6 +35,9 @@ class DeviceCode {
   Resolver& resolver_;
   HostCompiler& host_;
   const Kit& kit_;
+  /// By kind: the first file, and whether NVRTC built it.
+  Memo<Digest, Path> firsts_;
+  Memo<Digest, bool> proven_;
 };
 
 }  // namespace opforge::internal

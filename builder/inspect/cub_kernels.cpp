@@ -183,6 +183,9 @@ bool add_cub_kernels(const Inspection& inspection, const Strings& instances, Sli
   for (const std::string_view instance : instances) {
     const std::string_view qualified = trim(instance.substr(0, instance.find('<')), ": ");
     const std::string_view kernel = qualified.substr(qualified.rfind(':') + 1);
+    if (kernel == "EmptyKernel" && instances.size() > 1 && inspection.nvrtc.major > 12) {
+      continue;  // The other kernels' headers bring it.
+    }
     if (kernel == "EmptyKernel") {
       // The host asks which target this one was built for, and chooses a policy by that. CUB hides
       // it from NVRTC.

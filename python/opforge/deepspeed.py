@@ -17,10 +17,10 @@ def patch() -> None:
     DeepSpeed nor torch. ``OPFORGE_PATCH=1`` calls it in every Python process.
     """
     from opforge import _import_hook
-    from opforge._deepspeed import builders, classes, launcher, report, steps, zero
+    from opforge._deepspeed import builders, classes, compiling, launcher, report, steps, zero
 
     _import_hook.when_imported(
-        builders.HOOKS | classes.HOOKS | launcher.HOOKS | report.HOOKS | steps.HOOKS | zero.HOOKS,
+        compiling.HOOKS | builders.HOOKS | classes.HOOKS | launcher.HOOKS | report.HOOKS | steps.HOOKS | zero.HOOKS,
         launcher.MAINS | report.MAINS,
     )
 

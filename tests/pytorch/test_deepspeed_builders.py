@@ -22,6 +22,7 @@ opforge.deepspeed.patch()
 @pytest.fixture
 def no_tools(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("OPFORGE_TEST_SYSROOT", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
 
 
@@ -93,14 +94,14 @@ def test_deepspeeds_part_of_an_op_knows_every_optimizer(monkeypatch):
 @pytest.mark.usefixtures("no_tools")
 def test_zenflow_with_no_compiler_says_what_it_needs():
     op = LoadedOp(cpu_adam_op, op_builder.CPUAdamBuilder)
-    with pytest.raises(RuntimeError, match=r"has no zenflow_adam_create.* needs ninja and a C\+\+"):
+    with pytest.raises(RuntimeError, match=r"has no zenflow_adam_create.* Install libstdc\+\+-dev"):
         op.zenflow_adam_create(0, [0])
 
 
 def rows_of(capsys):
     env_report.op_report()
     text = re.sub(r"\x1b\[\d+m", "", capsys.readouterr().out)
-    found = re.findall(r"^(\w+) \.* \[\w+\] \.+ \[(\w+)\] \.+ (\w+)$", text, re.MULTILINE)
+    found = re.findall(r"^(\w+) \.* \[\w+\] \.+ \[(\w+)\] \.+ (\w+).*$", text, re.MULTILINE)
     assert [name for name, *_ in found] == list(env_report.ALL_OPS)
     for name, answer, _ in found:
         assert answer == "OKAY" or f"[WARNING]  {name}: " in text
@@ -119,20 +120,45 @@ def test_with_no_compiler_ds_report_passes_only_ops_that_load(capsys):
 
 
 def test_with_a_compiler_ds_report_still_fails_what_cannot_load(capsys, monkeypatch):
-    if deepspeed.get_accelerator().device_name() != "cpu" or not shutil.which("ninja"):
-        pytest.skip("these are the CPU's ops, and need ninja")
+    if deepspeed.get_accelerator().device_name() != "cpu":
+        pytest.skip("these are the CPU's ops")
     monkeypatch.delenv("CCL_ROOT", raising=False)
     rows = rows_of(capsys)
     assert rows["deepspeed_shm_comm"] == ("OKAY", "DeepSpeed")
     assert rows["deepspeed_ccl_comm"] == rows["deepspeed_not_implemented"] == ("NO", "DeepSpeed")
 
 
-def test_deepspeeds_cuda_ops_need_a_gpu_and_nvcc(monkeypatch):
+def test_deepspeeds_cuda_ops_need_a_gpu_and_no_nvcc(monkeypatch):
     from deepspeed.ops.op_builder.fused_lion import FusedLionBuilder
 
-    monkeypatch.setattr(own_ops, "missing_host_tools", lambda: None)
     monkeypatch.setattr(importlib.import_module("torch.utils.cpp_extension"), "CUDA_HOME", None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert own_ops.obstacle(FusedLionBuilder()) == "PyTorch sees no GPU"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert "CUDA_HOME" in own_ops.obstacle(FusedLionBuilder())
+    assert own_ops.obstacle(FusedLionBuilder()) is None
+    assert builder.installed_cuda_version() == tuple(map(int, torch.version.cuda.split(".")))
+
+
+def test_verify_builds_deepspeeds_own_op_and_the_report_remembers(capsys, monkeypatch, tmp_path):
+    class Small(builder.OpBuilder):
+        def absolute_name(self):
+            return self.name
+
+        def sources(self):
+            return [str(tmp_path / f"{self.name}.cpp")]
+
+    (tmp_path / "bad.cpp").write_text("int broken = nothing;")
+    (tmp_path / "good.cpp").write_text(
+        "#include <Python.h>\n"
+        'static PyModuleDef module = {PyModuleDef_HEAD_INIT, "good"};\n'
+        "PyMODINIT_FUNC PyInit_good() { return PyModule_Create(&module); }\n"
+    )
+    monkeypatch.setattr(env_report, "ALL_OPS", {name: Small(name) for name in ("good", "bad")})
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setenv("OPFORGE_EXTENSIONS", "strict")
+    env_report.op_report()
+    assert capsys.readouterr().out.count("DeepSpeed, not built yet") == 2
+    for arguments in (["--verify"], []):
+        monkeypatch.setattr("sys.argv", ["ds_report", *arguments])
+        env_report.parse_arguments()
+        assert rows_of(capsys) == {"good": ("OKAY", "DeepSpeed"), "bad": ("NO", "DeepSpeed")}

@@ -40,7 +40,7 @@ def test_it_lists_the_instances_that_its_host_code_uses(module):
         "shapes::apply<float, 2, (shapes::Mode)1>",
         "weigh",
     ]
-    assert any("DeviceRadixSort" in name for name in instances(module))
+    assert any("DeviceRadixSortOnesweepKernel" in name for name in instances(module))
 
 
 def test_only_what_nvrtc_cannot_name_is_clangs(module):

@@ -2,6 +2,9 @@
 
 #pragma once
 
+// A module is for every GPU. With a list, CUB's host code would refuse all others.
+#undef __CUDA_ARCH_LIST__
+
 #include <__clang_cuda_runtime_wrapper.h>
 
 // As with fmin, a NaN gives the other.

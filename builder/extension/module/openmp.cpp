@@ -38,11 +38,14 @@ struct Region {
   std::array<void*, most_shared> shared;
 };
 
+template <std::size_t>
+using Pointer = void*;
+
 /// A function ignores the arguments beyond its own.
 template <std::size_t... Index>
 void run_region(const Region& region, std::index_sequence<Index...>) {
   int thread = omp_get_thread_num();
-  reinterpret_cast<void (*)(int*, int*, decltype((void)Index, region.body)...)>(region.body)(
+  reinterpret_cast<void (*)(int*, int*, Pointer<Index>...)>(region.body)(
       &thread, &thread, region.shared[Index]...);
 }
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from opforge import _native
+
 _is_unpatched = contextvars.ContextVar("is_unpatched", default=False)
 
 
@@ -27,14 +29,17 @@ def is_unpatched() -> bool:
     return _is_unpatched.get()
 
 
+def _has_python_headers() -> bool:
+    return Path(sysconfig.get_path("include", scheme="posix_prefix"), "Python.h").exists()
+
+
 def missing_host_tools() -> str | None:
-    """What PyTorch lacks here to compile any extension."""
+    """What PyTorch lacks here to compile any extension with no help from opforge."""
     compiler = os.environ.get("CXX", "c++")
-    headers = Path(sysconfig.get_path("include", scheme="posix_prefix"))
     found = {
         "ninja": shutil.which("ninja"),
         f"a C++ compiler ({compiler})": any(map(shutil.which, compiler.split()[:1])),
-        "Python's headers": (headers / "Python.h").exists(),
+        "Python's headers": _has_python_headers(),
     }
     missing = [name for name, is_there in found.items() if not is_there]
     return f"compiling it needs {' and '.join(missing)}" if missing else None
@@ -66,7 +71,7 @@ def _obstacle(builder: Any, verbose: bool) -> str | None:
         # There is nothing to compile, so loading is quick. A placeholder's load raises.
         builder.load(False)
         return None
-    if problem := missing_host_tools() or _missing_cuda(builder):
+    if problem := _missing_tools(builder):
         return problem
     if not builder.is_compatible(verbose):
         return builder.error_log or "DeepSpeed's own check of it fails"
@@ -79,16 +84,22 @@ def _obstacle(builder: Any, verbose: bool) -> str | None:
     return None
 
 
-def _missing_cuda(builder: Any) -> str | None:
+def _missing_tools(builder: Any) -> str | None:
     import torch
 
+    from opforge._extensions import toolkit
+
     theirs = importlib.import_module("deepspeed.ops.op_builder.builder")
-    if not isinstance(builder, theirs.CUDAOpBuilder) or builder.is_rocm_pytorch():
-        return None
-    if not torch.cuda.is_available():
+    if builder.is_rocm_pytorch():
+        return missing_host_tools()
+    uses_cuda = isinstance(builder, theirs.CUDAOpBuilder)
+    if uses_cuda and not torch.cuda.is_available():
         # In 0.19 the CPU's ops are built with CUDA if there is a GPU. Loading sets this flag too.
         builder.build_for_cpu = builder.name.startswith("cpu_")
-        return None if builder.build_for_cpu else "PyTorch sees no GPU"
-    # It raises if there is no nvcc, or if nvcc's version does not suit PyTorch's.
-    theirs.assert_no_cuda_mismatch()
-    return None
+        if not builder.build_for_cpu:
+            return "PyTorch sees no GPU"
+        uses_cuda = False
+    missing = _native.missing_for_extensions(toolkit.cuda_release() if uses_cuda else 0)
+    if not _has_python_headers():
+        missing.append("compiling it needs Python's headers")
+    return " ".join(missing) or None
