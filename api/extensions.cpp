@@ -33,11 +33,13 @@ std::vector<std::string> missing_for_extensions(int cuda) {
 }
 
 std::string cached_note(const std::string& topic) {
-  return internal::Cache(internal::Settings::from_environment().cache).note(internal::Digest::of(topic));
+  return internal::Cache(internal::Settings::from_environment().cache)
+      .note(internal::Digest::of(topic));
 }
 
 void leave_note(const std::string& topic, const std::string& text) {
-  internal::Cache(internal::Settings::from_environment().cache).leave_note(internal::Digest::of(topic), text);
+  internal::Cache(internal::Settings::from_environment().cache)
+      .leave_note(internal::Digest::of(topic), text);
 }
 
 std::string cuda_stand_in(int cuda) {

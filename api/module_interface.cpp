@@ -1,5 +1,5 @@
-// How a built extension calls opforge. Modules are stored, so this function never changes, and a new
-// need gets a function with a new number.
+// How a built extension calls opforge. Modules are stored, so this function never changes, and a
+// new need gets a function with a new number.
 
 #include "builder/runtime/extension_module.hpp"
 #include "opforge/builder.hpp"

@@ -62,7 +62,8 @@ with torch.profiler.profile() as profile:
         causal_conv1d_fn(x, weight, activation="silu").backward(x)
     torch.cuda.synchronize()
 events = sorted(profile.key_averages(), key=lambda event: event.key)
-print(json.dumps([seconds, *(e.device_time for e in events if "conv1d_" in e.key and "<" in e.key)]))
+kernels = [e.device_time for e in events if "conv1d_" in e.key and "<" in e.key]
+print(json.dumps([seconds, *kernels]))
 """
 
 # The project asks for every architecture that nvcc has.
@@ -141,7 +142,7 @@ def install_rows(ours: Contender, theirs: Contender, archive: Path) -> list[list
     # An install's flags need another header than load_inline's. Of the first, only that is kept.
     ours.install(archive)
     for path in (ours.folder / "cache").rglob("*"):
-        if path.is_file() and path.parent.parent.name == "blobs":
+        if path.is_file() and "blobs" in path.parts:
             with path.open("rb") as blob:
                 if b"header" not in blob.read(100):
                     path.unlink()

@@ -135,7 +135,9 @@ void add_check_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<CheckFlags>();
   CLI::App& command =
       *app.add_subcommand("check", "List a source's kernels, and say which targets it builds for");
-  command.add_option("file", flags->file, "A .cu file, a folder that has an op.toml, or a built extension")
+  command
+      .add_option("file", flags->file,
+                  "A .cu file, a folder that has an op.toml, or a built extension")
       ->type_name("FILE")
       ->required();
   add_arch_flag(command, flags->arch, "The targets");

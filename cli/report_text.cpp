@@ -149,7 +149,8 @@ void print_environment(const Report& report) {
   print_python(report);
   print_cuda(report);
   const Strings& missing = report.missing_for_extensions;
-  print_row("cuda extensions", missing.empty() ? "can be built" : "cannot be built: " + join(missing, " "));
+  print_row("cuda extensions",
+            missing.empty() ? "can be built" : "cannot be built: " + join(missing, " "));
   print_row("cpu", formatted("{}, {} usable, {} threads for ops", report.host.cpu_name,
                              report.host.usable_cpus, report.host.cpu_op_threads));
   print_row("cpu instruction sets", join(report.host.instruction_sets, " "));

@@ -83,7 +83,7 @@ Inspection inspection_of(const Request& request, const Toolchain& toolchain) {
                         .is_file = is_for_nvcc(request.kind),
                         .entry = request.entry,
                         .overload = request.overload,
-.is_extension = request.kind == SourceKind::extension};
+                        .is_extension = request.kind == SourceKind::extension};
   for (const auto& [name, text] : sources.files) {
     inspection.files.emplace(name, with_macro_includes(text));
   }

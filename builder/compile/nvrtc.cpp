@@ -228,8 +228,12 @@ NvrtcAbilities NvrtcAbilities::decode(std::string_view text) {
 }
 
 Strings NvrtcJob::encode() const {
-  Strings fields = {library.native(),     target.name(),           source, entry,
-                    pack_fields(options), formatted("{:d}{:d}", is_described, is_extension)};
+  Strings fields = {library.native(),
+                    target.name(),
+                    source,
+                    entry,
+                    pack_fields(options),
+                    formatted("{:d}{:d}", is_described, is_extension)};
   for (const auto& [name, text] : headers) {
     fields.push_back(name);
     fields.push_back(text);
@@ -244,7 +248,7 @@ NvrtcJob NvrtcJob::decode(const Strings& fields) {
                .entry = fields.at(3),
                .options = unpack_fields(fields.at(4)).value_or(Strings{}),
                .is_described = fields.at(5).starts_with("1"),
-.is_extension = fields.at(5).ends_with("1")};
+               .is_extension = fields.at(5).ends_with("1")};
   for (std::size_t at = 6; at < fields.size(); at += 2) {
     job.headers.emplace(fields[at], fields.at(at + 1));
   }

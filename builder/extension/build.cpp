@@ -41,7 +41,8 @@ Unit read_unit(const ExtensionPlan::Source& source, const Path& folder) {
             .flags = (source.is_cuda ? from_nvcc : from_gcc)(source.flags, folder)};
   // PyTorch gives an edited module a new name, and most of its files need not be compiled for that.
   const auto is_name = [](const std::string& define) {
-    return define.starts_with("TORCH_EXTENSION_NAME=") || define.starts_with("-DTORCH_EXTENSION_NAME=");
+    return define.starts_with("TORCH_EXTENSION_NAME=") ||
+           define.starts_with("-DTORCH_EXTENSION_NAME=");
   };
   IncludeSearch search{.home = real_path(unit.path.parent_path()),
                        .include_folders = unit.flags.own_folders,
@@ -210,8 +211,8 @@ void build_extension(Resolver& resolver, const ExtensionPlan& plan) {
     const auto serves = [](const std::string& payload) {
       return Inputs::decode(expect_fields(payload, 2)[0]).are_current();
     };
-    const std::string module = std::move(
-        expect_fields(resolver.cache().find_or_make(key_of(plan, kit), make, serves).payload, 2)[1]);
+    const std::string module = std::move(expect_fields(
+        resolver.cache().find_or_make(key_of(plan, kit), make, serves).payload, 2)[1]);
     if (peek_file(plan.output, module.size() + 1) != module) {
       write_atomically(plan.output, module, plan.output.parent_path(), 0755);
     }

@@ -130,8 +130,8 @@ std::string DeviceCode::sort_out(DeviceUnit& unit, Compiler& compiler) const {
   const auto is_refused = [&](const Instance& each) {
     return each.address.empty() || refused.contains(template_of(each));
   };
-  const bool with_cub =
-      std::ranges::any_of(list, [&](const auto& each) { return is_cubs(each) && is_refused(each); });
+  const bool with_cub = std::ranges::any_of(
+      list, [&](const auto& each) { return is_cubs(each) && is_refused(each); });
   for (Instance& each : list) {
     if (is_refused(each) || (with_cub && is_cubs(each)) || (is_whole && !reason.empty())) {
       each.address.clear();

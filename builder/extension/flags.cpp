@@ -185,8 +185,8 @@ bool add_nvcc_flag(Flags& flags, std::string_view name, const std::string& value
     std::erase_if(flags.device, [](const std::string& each) { return each.starts_with("--std="); });
     flags.device.push_back("--std=" + value);
   } else if (name == "default-stream" && value == "per-thread") {
-    add_gcc_flags(flags, {"-fgpu-default-stream=per-thread", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"},
-                  folder);
+    add_gcc_flags(
+        flags, {"-fgpu-default-stream=per-thread", "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"}, folder);
   } else if (is_among(name, " lineinfo generate-line-info ")) {
     flags.device.emplace_back("--generate-line-info");
   } else if (is_among(name, " G device-debug ")) {
@@ -256,7 +256,8 @@ Strings clang_device_flags(const Flags& flags) {
     const bool fallback = has("--use_fast_math") ? when_fast : usually;
     return has(formatted("--{}={}", name, !fallback)) ? !fallback : fallback;
   };
-  Strings all = {"-O3", "-g0", is_set("fmad", true, true) ? "-ffp-contract=fast" : "-ffp-contract=off"};
+  Strings all = {"-O3", "-g0",
+                 is_set("fmad", true, true) ? "-ffp-contract=fast" : "-ffp-contract=off"};
   if (is_set("ftz", false, true)) {
     all.emplace_back("-fgpu-flush-denormals-to-zero");
   }

@@ -242,8 +242,9 @@ HostResult HostCompiler::object_of(const Unit& unit, Clang& clang) {
   const auto with_header = [&](const Header& header) -> std::optional<HostResult> {
     HostJob quick = job;
     quick.tested_macros = header.tested_macros;
-    quick.arguments.insert(quick.arguments.begin(), {"-Xclang", "-fno-validate-pch", "-Xclang",
-                                                     "-include-pch", "-Xclang", header.file.path()});
+    quick.arguments.insert(
+        quick.arguments.begin(),
+        {"-Xclang", "-fno-validate-pch", "-Xclang", "-include-pch", "-Xclang", header.file.path()});
     try {
       HostResult result = clang.run("host", quick);
       result.inputs.add(header.inputs);
@@ -287,19 +288,17 @@ std::string HostCompiler::contents_object(std::string_view contents, Clang& clan
 
 HostResult HostCompiler::ptx_of(const Unit& unit, int sm, const Strings& symbols, Clang& clang) {
   // Every driver for CUDA 12 reads PTX 8.0.
-  Strings more = {"--cuda-device-only",
-                  formatted("--cuda-gpu-arch=sm_{}", sm),
-                  "--cuda-feature=+ptx80",
-                  "-Xclang",
-                  "-mlink-builtin-bitcode",
-                  "-Xclang",
+  Strings more = {"--cuda-device-only",     formatted("--cuda-gpu-arch=sm_{}", sm),
+                  "--cuda-feature=+ptx80",  "-Xclang",
+                  "-mlink-builtin-bitcode", "-Xclang",
                   kit_.libdevice.value()};
   append(more, clang_device_flags(unit.flags));
   HostJob job = job_for(unit, more);
   job.kept = symbols;
-  return cached("gpu", job,
-                {.kind = "object", .name = unit.path.filename(), .target = formatted("compute_{}", sm)},
-                unit.source->identity().hex(), [&] { return clang.run("gpu", job); });
+  return cached(
+      "gpu", job,
+      {.kind = "object", .name = unit.path.filename(), .target = formatted("compute_{}", sm)},
+      unit.source->identity().hex(), [&] { return clang.run("gpu", job); });
 }
 
 }  // namespace opforge::internal

@@ -7,8 +7,8 @@
 
 namespace opforge::internal {
 
-// What the library and opforge-inspect say to each other about an extension's host code. Both are of
-// one release.
+// What the library and opforge-inspect say to each other about an extension's host code. Both are
+// of one release.
 
 /// One run of Clang on one file.
 struct HostJob {

@@ -26,7 +26,9 @@ Paths compiler_prefixes() {
 /// without, which Clang would choose.
 std::optional<Path> gcc_in(const Path& prefix) {
   std::optional<Path> best;
-  const auto release = [](const Path& folder) { return integer_after(folder.filename().native(), ""); };
+  const auto release = [](const Path& folder) {
+    return integer_after(folder.filename().native(), "");
+  };
   for (const char* libraries : {"lib/gcc", "lib64/gcc"}) {
     for (const Path& machine : list_folder(prefix / libraries)) {
       for (const Path& folder : list_folder(machine)) {
@@ -85,10 +87,10 @@ void add_cuda(Kit& kit, CudaVersion wanted) {
   const auto headers =
       runtime == runtimes.end() ? std::nullopt : find_cuda_headers(runtime->path, wanted);
   if (!headers) {
-    kit.missing_for_cuda.push_back(formatted(
-        "CUDA {0}'s runtime and its headers were not found. Run: pip install "
-        "'nvidia-cuda-runtime{1}=={0}.*' && {2}",
-        wanted.text(), wanted.major == 12 ? "-cu12" : "", kit_install_command(wanted)));
+    kit.missing_for_cuda.push_back(
+        formatted("CUDA {0}'s runtime and its headers were not found. Run: pip install "
+                  "'nvidia-cuda-runtime{1}=={0}.*' && {2}",
+                  wanted.text(), wanted.major == 12 ? "-cu12" : "", kit_install_command(wanted)));
     return;
   }
   kit.cuda = headers->version;
@@ -124,9 +126,9 @@ void add_cuda(Kit& kit, CudaVersion wanted) {
   if (std::ranges::none_of(kit.cuda_includes, [](const Path& folder) {
         return is_file(folder / "curand_mtgp32_kernel.h");
       })) {
-    kit.missing_for_cuda.push_back(formatted(
-        "cuRAND's headers were not found. Run: pip install nvidia-curand{}",
-        wanted.major == 12 ? "-cu12" : ""));
+    kit.missing_for_cuda.push_back(
+        formatted("cuRAND's headers were not found. Run: pip install nvidia-curand{}",
+                  wanted.major == 12 ? "-cu12" : ""));
   }
 }
 
@@ -149,7 +151,8 @@ Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
   }
   const auto major = integer_after(torch->cuda_version, "");
   const auto minor = integer_after(torch->cuda_version, ".").value_or(0);
-  Kit kit = find_kit(major ? std::optional(CudaVersion::from_number((1000 * *major) + (10 * minor))) : std::nullopt);
+  Kit kit = find_kit(major ? std::optional(CudaVersion::from_number((1000 * *major) + (10 * minor)))
+                           : std::nullopt);
   std::ranges::move(kit.missing_for_cuda, std::back_inserter(kit.missing));
   // A virtual environment has them where its Python is from.
   const Path python = torch->path.parent_path().parent_path();
@@ -160,15 +163,17 @@ Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
   if (python.filename().native().starts_with("python3.") && !has_headers(home) &&
       !has_headers(real_path(home / "bin/python").parent_path().parent_path()) &&
       !has_headers(prefix_on_path("python3").value_or(home)) && !has_headers("/usr")) {
-    kit.missing.push_back(formatted("Python.h was not found. Install {}-dev.", python.filename().native()));
+    kit.missing.push_back(
+        formatted("Python.h was not found. Install {}-dev.", python.filename().native()));
   }
   return kit.missing;
 }
 
 std::string kit_install_command(CudaVersion cuda) {
   return cuda.major == 12
-             ? formatted("pip install 'nvidia-cuda-nvcc-cu12=={0}.*' 'nvidia-cuda-cccl-cu12=={0}.*'",
-                         cuda.text())
+             ? formatted(
+                   "pip install 'nvidia-cuda-nvcc-cu12=={0}.*' 'nvidia-cuda-cccl-cu12=={0}.*'",
+                   cuda.text())
              : formatted(
                    "pip install 'nvidia-cuda-crt=={0}.*' 'nvidia-cuda-cccl=={0}.*' "
                    "'nvidia-nvvm=={0}.*'",

@@ -47,7 +47,8 @@ Strings wrapping_flags() {
   Strings flags;
   for (auto at = text.find(mark); at != std::string_view::npos; at = text.find(mark, at)) {
     at += mark.size();
-    flags.push_back("-Wl,--wrap=" + std::string(text.substr(at, text.find_first_of(",)", at) - at)));
+    flags.push_back("-Wl,--wrap=" +
+                    std::string(text.substr(at, text.find_first_of(",)", at) - at)));
   }
   return flags;
 }

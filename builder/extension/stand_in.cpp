@@ -29,8 +29,8 @@ Path make_stand_in(const Kit& kit) {
   const Path libraries = kit.cuda_libraries.empty() ? "" : kit.cuda_libraries.front();
   const std::string text = formatted(script, kit.cuda.text());
   make_private_folder();
-  const Path home =
-      private_folder() / ("cuda-" + Digest::of_fields({headers, libraries, text}).hex().substr(0, 12));
+  const Path home = private_folder() /
+                    ("cuda-" + Digest::of_fields({headers, libraries, text}).hex().substr(0, 12));
   if (!is_file(home / "bin/nvcc")) {
     make_folders(home / "bin");
     // Another process may have made them.

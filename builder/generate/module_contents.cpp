@@ -79,11 +79,11 @@ Variant DeviceUnit::variant_of(const std::vector<const Instance*>& group) const 
   std::set<std::string> facts;
   std::string checks(checks_opening);
   for (const Instance* instance : group) {
-    checks += check_of(
-        addresses.size(),
-        formatted("opforge_same<decltype(opforge_sizes_of({}{})), opforge_sizes<{}>>",
-                  instance->address, instance->is_variable ? ", 0" : "", instance->sizes),
-        formatted("{} takes {} bytes", instance->name, instance->sizes));
+    checks +=
+        check_of(addresses.size(),
+                 formatted("opforge_same<decltype(opforge_sizes_of({}{})), opforge_sizes<{}>>",
+                           instance->address, instance->is_variable ? ", 0" : "", instance->sizes),
+                 formatted("{} takes {} bytes", instance->name, instance->sizes));
     addresses.push_back(instance->address);
     for (const std::size_t fact : instance->facts) {
       facts.insert(instances.facts[fact]);

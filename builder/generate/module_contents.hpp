@@ -8,15 +8,15 @@
 
 namespace opforge::internal {
 
-// What a built extension holds of its device code, in its section `.opforge`. It is a stored format.
-// Format 1 is these fields (see `pack_fields`):
+// What a built extension holds of its device code, in its section `.opforge`. It is a stored
+// format. Format 1 is these fields (see `pack_fields`):
 //
 //   `opforge-module`, `1`, the module's name, the texts of all files, and then each unit
 //
-// A unit is the fields: its id, its name, its root, its external names, its files as pairs of a name
-// and the index of a text, their paths as pairs, NVRTC's options, its facts, its instances, its
-// images as pairs of an architecture and PTX, and `1` if it shares variables. An instance is the
-// fields: the members below, in order. Readers ignore further fields of either.
+// A unit is the fields: its id, its name, its root, its external names, its files as pairs of a
+// name and the index of a text, their paths as pairs, NVRTC's options, its facts, its instances,
+// its images as pairs of an architecture and PTX, and `1` if it shares variables. An instance is
+// the fields: the members below, in order. Readers ignore further fields of either.
 inline constexpr const char* module_section = ".opforge";
 
 /// A kernel with its template arguments, or a variable, as the host's compile found it.

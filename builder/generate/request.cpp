@@ -9,8 +9,8 @@
 namespace opforge::internal {
 namespace {
 
-constexpr std::array<std::string_view, 6> kind_names = {"builtin", "trial", "folder", "text",
-                                                        "file", "extension"};
+constexpr std::array<std::string_view, 6> kind_names = {"builtin", "trial", "folder",
+                                                        "text",    "file",  "extension"};
 
 }  // namespace
 

@@ -190,7 +190,8 @@ bool add_cub_kernels(const Inspection& inspection, const Strings& instances, Sli
       // The host asks which target this one was built for, and chooses a policy by that. CUB hides
       // it from NVRTC.
       slice.preamble += formatted(
-          "#include <cub/util_namespace.cuh>\nCUB_NAMESPACE_BEGIN {} template <class> __global__ void "
+          "#include <cub/util_namespace.cuh>\nCUB_NAMESPACE_BEGIN {} template <class> __global__ "
+          "void "
           "EmptyKernel() {{}} }} CUB_NAMESPACE_END\n",
           qualified.starts_with("cub::detail::") ? "namespace detail {" : "extern \"C++\" {");
     } else if (const std::string header = headers.best_for(kernel, words_of(instance));

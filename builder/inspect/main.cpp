@@ -33,7 +33,8 @@ Strings answer(const std::string& command, const Strings& arguments) {
   }
   if (command == "slice") {
     return (inspection.is_extension ? make_group_slice(inspection, names_in(inspection.entry))
-                                    : make_slice(inspection)).encode();
+                                    : make_slice(inspection))
+        .encode();
   }
   fail(ErrorCode::io, "opforge-inspect has no command {}", quote(command));
 }

@@ -1,10 +1,10 @@
-#include "builder/generate/module_contents.hpp"
 #include "builder/prebuild/op_selection.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include "builder/generate/kernel_name.hpp"
+#include "builder/generate/module_contents.hpp"
 #include "builder/service/record.hpp"
 #include "support/environment.hpp"
 #include "support/error.hpp"

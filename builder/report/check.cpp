@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "builder/generate/module_contents.hpp"
 #include "builder/generate/kernel_name.hpp"
+#include "builder/generate/module_contents.hpp"
 #include "builder/service/outlines.hpp"
 #include "support/error.hpp"
 
@@ -136,7 +136,8 @@ CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolve
   std::ranges::stable_sort(result.kernels, {}, [](const CheckedKernel& kernel) {
     return std::tie(kernel.outline.file, kernel.outline.line);
   });
-  for (const Target& target : trim(options.arch).empty() ? Targets() : select_targets(options.arch).targets) {
+  for (const Target& target :
+       trim(options.arch).empty() ? Targets() : select_targets(options.arch).targets) {
     options.arch = target.name();
     const PrebuildResult built = prebuild(resolver, catalog, options);
     TargetCheck& checked = result.targets.emplace_back(target.name());
@@ -153,7 +154,8 @@ CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolve
 
 CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions options) {
   const std::string& name = options.ops.at(0);
-  if (const auto units = catalog.meant_by(name) != nullptr ? std::nullopt : ModuleContents::units_in(name)) {
+  if (const auto units =
+          catalog.meant_by(name) != nullptr ? std::nullopt : ModuleContents::units_in(name)) {
     return check_module(*units, resolver, catalog, options);
   }
   const auto op = catalog.open(options.ops.at(0), options.source);

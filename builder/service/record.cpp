@@ -25,7 +25,8 @@ void add_users_variant(OpsById& ops, const Blob& blob) {
     fail(ErrorCode::io, "it has a kernel of {}, and not its source", quote(blob.labels.name));
   }
   op.variants.push_back(op.source->has_manifest() ? op.source->variant(fields[1])
-                                                  : Variant{fields[1], fields[2], 0, fields[3], fields.size() > 4 ? fields[4] : ""});
+                                                  : Variant{fields[1], fields[2], 0, fields[3],
+                                                            fields.size() > 4 ? fields[4] : ""});
 }
 
 /// An unknown name is refused. Leaving it out would make a bundle that fails the program later.

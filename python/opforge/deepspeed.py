@@ -20,7 +20,13 @@ def patch() -> None:
     from opforge._deepspeed import builders, classes, compiling, launcher, report, steps, zero
 
     _import_hook.when_imported(
-        compiling.HOOKS | builders.HOOKS | classes.HOOKS | launcher.HOOKS | report.HOOKS | steps.HOOKS | zero.HOOKS,
+        compiling.HOOKS
+        | builders.HOOKS
+        | classes.HOOKS
+        | launcher.HOOKS
+        | report.HOOKS
+        | steps.HOOKS
+        | zero.HOOKS,
         launcher.MAINS | report.MAINS,
     )
 

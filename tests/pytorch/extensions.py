@@ -2,20 +2,22 @@
 
 import ctypes
 import json
+import os
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import torch
-
 from opforge import cpp_extension
 
 SOURCES = Path(__file__).parents[1] / "data/extension"
 
 
-def build(folder, *sources, name=None, **options):
+def build(folder, *sources, **options):
     """A library of plain C functions. Each source is a file of SOURCES, or a path."""
-    name = name or f"{Path(sources[0]).stem}_{folder.name}"
+    # PyTorch remembers names for the life of the process, so each test has its own.
+    name = "m" + uuid.uuid5(uuid.NAMESPACE_OID, os.environ["PYTEST_CURRENT_TEST"]).hex
     return cpp_extension.load(
         name,
         [str(SOURCES / source) for source in sources],

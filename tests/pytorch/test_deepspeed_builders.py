@@ -2,7 +2,6 @@
 
 import importlib
 import re
-import shutil
 import types
 
 import deepspeed

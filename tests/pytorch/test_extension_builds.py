@@ -8,10 +8,9 @@ import sys
 import textwrap
 from pathlib import Path
 
+import opforge
 import pytest
 from extensions import build, build_text, call, instances, program
-
-import opforge
 
 KERNEL = """
 __global__ void set(int* x) {{ *x = {0}; }}
@@ -193,9 +192,10 @@ def test_pip_installs_a_project_that_looks_for_nvcc(tmp_path):
         words = subprocess.check_output([CUDA_HOME + "/bin/nvcc", "-V"], text=True).split()
         assert words[words.index("release") + 1] == torch.version.cuda + ","
         flags = {"nvcc": ["-DVALUE=3", "-gencode", "arch=compute_70,code=sm_70", "--threads", "4"]}
+        sources = ["ops.cpp", "kernel.cu"]
         setuptools.setup(
             name="small",
-            ext_modules=[CUDAExtension("small", ["ops.cpp", "kernel.cu"], extra_compile_args=flags)],
+            ext_modules=[CUDAExtension("small", sources, extra_compile_args=flags)],
             cmdclass={"build_ext": BuildExtension.with_options(use_ninja=False)},
         )
     """
@@ -205,7 +205,9 @@ def test_pip_installs_a_project_that_looks_for_nvcc(tmp_path):
     assert done.returncode == 0, done.stderr
     (module,) = (tmp_path / "site").glob("small*.so")
     assert instances(module) == ["set"]
-    script = "import sys, torch; torch.ops.load_library(sys.argv[1]); print(torch.ops.small.twice(4))"
+    script = (
+        "import sys, torch; torch.ops.load_library(sys.argv[1]); print(torch.ops.small.twice(4))"
+    )
     assert run_python(script, module, OPFORGE_EXTENSIONS="") == "8\n"
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 from opforge.cpp_extension import load_inline
 
 CUDA = """

@@ -1,6 +1,7 @@
 """The recipes of docs/recipes.md that train. They download a model of 90 MB from Hugging Face."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def follow(tmp_path, device):
     env = only(device) | {
         "PATH": f"{tmp_path / 'bin'}:{Path(sys.executable).parent}",
         "OPFORGE_PATCH": "",
-        "HF_HUB_OFFLINE": "0",
+        "HF_HUB_OFFLINE": os.environ.get("HF_HUB_OFFLINE", "0"),
         "PET_MASTER_PORT": free_port(),
     }
     return lambda title: run("sh", "-ec", "".join(blocks_in(title, "sh")), **env)

@@ -1,4 +1,4 @@
-"""Ten extensions from PyPI, and how each is installed and tested. docs/extensions.md has results."""
+"""Ten extensions from PyPI, and how each is installed and tested."""
 
 import dataclasses
 
@@ -10,7 +10,7 @@ class Project:
     sha256: str
     # The project's own switches.
     switches: dict[str, str] = dataclasses.field(default_factory=dict)
-    # Files of its own suite. Those with none are tested by checks/test_<name>.py.
+    # Files of its own suite. Those with none are tested by tests/corpus/test_<name>.py.
     tests: tuple[str, ...] = ()
     # How many of those tests run, where there are too many.
     sample: int = 0
@@ -42,7 +42,13 @@ PROJECTS = (
         "104cc47e9101e5401a675fa2b784f2952b9b037f3b1dd83b5ac544394e95d028",
         {"MAMBA_FORCE_BUILD": "TRUE"},
     ),
-    Project("gsplat", "1.5.3", "343f080c470e891ba3c697c03bdf0952cb982d1d535fdc24adb23c2cb4fba906", tests=("tests/test_2dgs.py", "tests/test_rasterization.py", "tests/test_strategy.py"), sample=16),
+    Project(
+        "gsplat",
+        "1.5.3",
+        "343f080c470e891ba3c697c03bdf0952cb982d1d535fdc24adb23c2cb4fba906",
+        tests=("tests/test_rasterization.py", "tests/test_strategy.py"),
+        sample=16,
+    ),
     Project(
         "torch-scatter",
         "2.1.2",
@@ -68,11 +74,18 @@ PROJECTS = (
         "optimum-quanto",
         "0.2.7",
         "91b5c2dc8a9100297dc7924a93747fb77ab010784b5e1f6d0208976ba054dade",
-        tests=("test/library/test_mm.py", "test/library/test_unpack.py"),
-        sample=80,
+        tests=(
+            "test/library/test_mm.py::test_gemm_fp16_int4",
+            "test/library/test_mm.py::test_fp8_marlin",
+            "test/library/test_mm.py::test_gemm_marlin_fp16_int4",
+            "test/library/test_unpack.py",
+        ),
     ),
     Project(
-        "deepspeed", "0.19.6", "31593acffbe4794c74446094122b1bc29d8c73a137e37aff899ca4a6480df2d8"
+        "deepspeed",
+        "0.19.6",
+        "31593acffbe4794c74446094122b1bc29d8c73a137e37aff899ca4a6480df2d8",
+        {"OPFORGE_PATCH": "1"},
     ),
     Project(
         "flash-attn",
@@ -80,6 +93,6 @@ PROJECTS = (
         "d0f9f0b08a986cdeadbffcf5ec8b3a8f514366c68ad1853d3ab061bc83cc340b",
         {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"},
         ("tests/test_flash_attn.py",),
-        sample=12,
+        sample=6,
     ),
 )

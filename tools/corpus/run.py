@@ -1,4 +1,4 @@
-"""Installs other people's extensions through opforge, unedited, and tests them if there is a GPU."""
+"""Installs the projects through opforge, unedited, and tests them if there is a GPU."""
 
 import argparse
 import hashlib
@@ -67,7 +67,7 @@ class Corpus:
             project,
             "test",
             *command,
-            *(files or [HERE / f"checks/test_{project.module}.py"]),
+            *(files or [HERE.parents[1] / f"tests/corpus/test_{project.module}.py"]),
             CORPUS_SAMPLE=str(project.sample),
             OPFORGE_RECORD=str(record),
         )

@@ -276,7 +276,9 @@ OPFORGE_SERVE(cudaMemcpyFromSymbolAsync, void* target, const void* symbol, size_
   return with_variable(
       symbol, offset, count,
       [&](void* at) { return cudaMemcpyAsync(target, at, count, kind, stream); },
-      [&] { return __real_cudaMemcpyFromSymbolAsync(target, symbol, count, offset, kind, stream); });
+      [&] {
+        return __real_cudaMemcpyFromSymbolAsync(target, symbol, count, offset, kind, stream);
+      });
 }
 
 // CUDA's headers use these names under `--default-stream per-thread`.

@@ -1,4 +1,5 @@
-// Puts the file that OPFORGE_CONTENTS names into the module. See builder/generate/module_contents.hpp.
+// Puts the file that OPFORGE_CONTENTS names into the module. See
+// builder/generate/module_contents.hpp.
 
 asm(".pushsection .opforge, \"a\"\n"
     ".globl opforge_contents, opforge_contents_end\n"

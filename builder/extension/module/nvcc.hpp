@@ -8,12 +8,13 @@
 #include <__clang_cuda_runtime_wrapper.h>
 
 // As with fmin, a NaN gives the other.
-#define OPFORGE_CHOICE(name, beats, Result, First, Second)          \
+#define OPFORGE_CHOICE(name, beats, Result, First, Second)         \
   static inline __host__ Result name(First first, Second second) { \
-    const Result a = first, b = second;                             \
-    return b beats a || a != a ? b : a;                             \
+    const Result a = first, b = second;                            \
+    return b beats a || a != a ? b : a;                            \
   }
-#define OPFORGE_MIN_AND_MAX(...) OPFORGE_CHOICE(min, <, __VA_ARGS__) OPFORGE_CHOICE(max, >, __VA_ARGS__)
+#define OPFORGE_MIN_AND_MAX(...) \
+  OPFORGE_CHOICE(min, <, __VA_ARGS__) OPFORGE_CHOICE(max, >, __VA_ARGS__)
 #define OPFORGE_PAIRS(Narrow, Wide)           \
   OPFORGE_MIN_AND_MAX(Narrow, Narrow, Narrow) \
   OPFORGE_MIN_AND_MAX(Wide, Wide, Wide)       \

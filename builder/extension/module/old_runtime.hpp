@@ -1,4 +1,5 @@
-// Before CUDA 12.8, the runtime takes no kernel that it did not load itself. These go to the driver.
+// Before CUDA 12.8, the runtime takes no kernel that it did not load itself. These go to the
+// driver.
 
 #pragma once
 

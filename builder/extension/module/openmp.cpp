@@ -45,8 +45,8 @@ using Pointer = void*;
 template <std::size_t... Index>
 void run_region(const Region& region, std::index_sequence<Index...>) {
   int thread = omp_get_thread_num();
-  reinterpret_cast<void (*)(int*, int*, Pointer<Index>...)>(region.body)(
-      &thread, &thread, region.shared[Index]...);
+  reinterpret_cast<void (*)(int*, int*, Pointer<Index>...)>(region.body)(&thread, &thread,
+                                                                         region.shared[Index]...);
 }
 
 // Clang numbers every loop's iterations from 0 in steps of 1, and its bounds are inclusive.
@@ -126,17 +126,17 @@ void __kmpc_end_serialized_parallel(void*, int) {
   GOMP_parallel_end();
 }
 
-#define OPFORGE_LOOPS(suffix, Count, Step)                                                        \
-  void __kmpc_for_static_init_##suffix(void*, int, int schedule, int* is_last, Count* first,      \
-                                       Count* last, Step* stride, Step, Step chunk) {             \
-    share_evenly(schedule, is_last, first, last, stride, chunk);                                  \
-  }                                                                                               \
-  void __kmpc_dispatch_init_##suffix(void*, int, int, Count, Count last, Step, Step chunk) {      \
-    loops.push_back({static_cast<long>(last) + 1, std::max<long>(chunk, 1), false});              \
-  }                                                                                               \
-  int __kmpc_dispatch_next_##suffix(void*, int, int* is_last, Count* first, Count* last,          \
-                                    Step* stride) {                                               \
-    return take_chunk(is_last, first, last, stride);                                              \
+#define OPFORGE_LOOPS(suffix, Count, Step)                                                   \
+  void __kmpc_for_static_init_##suffix(void*, int, int schedule, int* is_last, Count* first, \
+                                       Count* last, Step* stride, Step, Step chunk) {        \
+    share_evenly(schedule, is_last, first, last, stride, chunk);                             \
+  }                                                                                          \
+  void __kmpc_dispatch_init_##suffix(void*, int, int, Count, Count last, Step, Step chunk) { \
+    loops.push_back({static_cast<long>(last) + 1, std::max<long>(chunk, 1), false});         \
+  }                                                                                          \
+  int __kmpc_dispatch_next_##suffix(void*, int, int* is_last, Count* first, Count* last,     \
+                                    Step* stride) {                                          \
+    return take_chunk(is_last, first, last, stride);                                         \
   }
 OPFORGE_LOOPS(4, std::int32_t, std::int32_t)
 OPFORGE_LOOPS(4u, std::uint32_t, std::int32_t)

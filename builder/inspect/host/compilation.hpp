@@ -28,8 +28,8 @@ class Messages {
   std::unique_ptr<clang::DiagnosticConsumer> printer_;
 };
 
-/// Moves to the job's folder. The result is the command line for Clang's driver, and points into the
-/// job.
+/// Moves to the job's folder. The result is the command line for Clang's driver, and points into
+/// the job.
 std::vector<const char*> enter_job(const HostJob& job);
 
 /// One job's compiler. Clang is built without exceptions, so none may pass through it.

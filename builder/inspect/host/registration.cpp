@@ -26,8 +26,8 @@ std::vector<Registered> take_registration(llvm::Module& module) {
     llvm::IRBuilder<>(llvm::BasicBlock::Create(module.getContext(), "", constructor))
         .CreateRetVoid();
   }
-  for (const char* name : {"__cuda_register_globals", "__cuda_module_dtor",
-                           "__cuda_gpubin_handle", "__cuda_fatbin_wrapper"}) {
+  for (const char* name : {"__cuda_register_globals", "__cuda_module_dtor", "__cuda_gpubin_handle",
+                           "__cuda_fatbin_wrapper"}) {
     if (llvm::GlobalValue* value = module.getNamedValue(name); value && value->use_empty()) {
       value->eraseFromParent();
     }

@@ -4,7 +4,8 @@
 
 namespace opforge::internal {
 
-// The steps of an extension's build that Clang does. Each throws `compile_failed` with its messages.
+// The steps of an extension's build that Clang does. Each throws `compile_failed` with its
+// messages.
 
 /// Only preprocesses, for the words and the tested macros.
 HostResult read_words(const HostJob& job);

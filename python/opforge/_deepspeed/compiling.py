@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -32,6 +33,17 @@ def _through_opforge() -> Iterator[None]:
             theirs.update(before)
 
 
+@contextlib.contextmanager
+def _without_arch_list() -> Iterator[None]:
+    """A module serves every GPU, and DeepSpeed cannot read a list that has `9.0a`."""
+    listed = os.environ.pop("TORCH_CUDA_ARCH_LIST", None)
+    try:
+        yield
+    finally:
+        if listed is not None:
+            os.environ["TORCH_CUDA_ARCH_LIST"] = listed
+
+
 def _topic(builder: Any) -> str:
     packages = [sys.modules[name] for name in ("deepspeed", "torch", "opforge")]
     return repr([builder.name, *((each.__file__, str(each.__version__)) for each in packages)])
@@ -48,7 +60,7 @@ def _adapt(module: ModuleType) -> None:
     @functools.wraps(original)
     def jit_load(self: Any, verbose: bool = True) -> Any:
         try:
-            with _through_opforge():
+            with _through_opforge(), _without_arch_list():
                 op = original(self, verbose)
         except Exception as error:
             lines = str(error).splitlines() or [type(error).__name__]

@@ -43,7 +43,7 @@ def _write_whole(filename: str, new_content: str) -> None:
         staged.replace(path)
 
 
-def _run_recipe(build_directory: str, verbose: bool, error_prefix: str) -> None:  # noqa: ARG001
+def _run_recipe(build_directory: str, verbose: bool, error_prefix: str) -> None:
     recipe: Recipe = _pending.recipe
     # Under setuptools there is no target, and `_link` follows.
     if target := recipe.given["library_target"]:
@@ -119,7 +119,7 @@ def adapt(module: Any) -> None:
         _maybe_write=_write_whole,
         _write_ninja_file=write_recipe,
         _run_ninja_build=_run_recipe,
-        _get_cuda_arch_flags=lambda cflags=None: [],  # noqa: ARG005
+        _get_cuda_arch_flags=lambda cflags=None: [],
         _check_cuda_version=_nothing,
         _check_and_build_extension_h_precompiler_headers=_nothing,
         remove_extension_h_precompiler_headers=_nothing,

@@ -75,7 +75,9 @@ class Recipe:
         sources = []
         for source in self.given["sources"]:
             is_cuda = with_cuda and _is_cuda(source)
-            sources.append((str(Path(source).absolute()), is_cuda, for_nvcc if is_cuda else for_gcc))
+            sources.append(
+                (str(Path(source).absolute()), is_cuda, for_nvcc if is_cuda else for_gcc)
+            )
         needs_cuda = with_cuda or any(self.home in flag for flag in self.given["cflags"])
         cuda = toolkit.cuda_release() if needs_cuda else 0
         _native.build_extension(name, str(folder), sources, link_flags, str(output), cuda, verbose)

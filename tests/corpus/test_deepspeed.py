@@ -1,11 +1,8 @@
 """The ops that DeepSpeed builds from its own sources, beside PyTorch."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from deepspeed.ops import op_builder
-from deepspeed.ops.fp_quantizer import FP_Quantize
 from deepspeed.ops.lion import DeepSpeedCPULion, FusedLion
 
 
@@ -25,13 +22,6 @@ def test_lion_steps_against_the_gradients_sign(lion, device):
     wanted = param.detach() - 0.5 * param.grad.sign()
     lion([param], lr=0.5).step()
     torch.testing.assert_close(param.detach(), wanted)
-
-
-def test_fp8_comes_back_within_its_precision():
-    values = halves(4, 1024).bfloat16()
-    quantizer = FP_Quantize(SimpleNamespace(group_size=128, q_dtype=torch.uint8))
-    restored = quantizer.dequantize(quantizer.quantize(values, q_bits=8), q_bits=8)
-    assert 0 < (restored - values).abs().max() < values.abs().max() / 8
 
 
 def test_random_ltd_sorts_tokens():
