@@ -33,6 +33,7 @@ start = time.perf_counter()
 if built:
     spec = importlib.util.spec_from_file_location(name, built)
     module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
 else:
     module = load_inline(name, f"void {name}(at::Tensor, int64_t);", source, functions=[name])
 scale = getattr(module, name)

@@ -32,7 +32,7 @@ std::optional<std::string> heavy_header_of(const Unit& unit) {
                                          {"torch/torch.h", "torch/all.h"},
                                          {"torch/all.h", "torch/all.h"},
                                          {"torch/script.h", "torch/script.h"},
-                                         {"torch/types.h", "ATen/ATen.h"},
+                                         {"torch/types.h", "torch/types.h"},
                                          {"ATen/ATen.h", "ATen/ATen.h"}}) {
     if (unit.source->sources().external.contains(included)) {
       return header;

@@ -10,7 +10,7 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 /// How far ahead of a loop over parameters their memory is asked for.
-constexpr std::size_t rows_ahead = 4;
+constexpr std::size_t rows_ahead = 8;
 
 /// The objects of one parameter's update.
 struct Row {
@@ -79,9 +79,14 @@ class AdamBatch : public BatchOf<AdamTensor> {
       Row row{.index = index, .param = params[index]};
       row.state = states.find(row.param);
       row.grad = nb::getattr(row.param, grad);
-      if (row.grad.is_none()) {
-        continue;
+      if (!row.grad.is_none()) {
+        rows_.push_back(std::move(row));
       }
+    }
+    // A loop of its own is short enough for the CPU to wait for several rows' memory at once.
+    for (std::size_t at = 0; at < rows_.size(); ++at) {
+      __builtin_prefetch(rows_[std::min(at + rows_ahead, rows_.size() - 1)].state.ptr());
+      Row& row = rows_[at];
       row.state_is_new = !row.state.is_valid() || nb::len(row.state) == 0;
       if (row.state_is_new) {
         row.state = new_state(row.param);
@@ -97,7 +102,6 @@ class AdamBatch : public BatchOf<AdamTensor> {
       } else {
         row.counter = make_counter(row.param, row.state);
       }
-      rows_.push_back(std::move(row));
     }
     add_rows(describe);
     if (find_overlaps() && chain_repeated_params()) {

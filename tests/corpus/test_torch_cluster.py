@@ -35,4 +35,4 @@ def test_a_random_walk_follows_edges(points, bias):
     walks = torch_cluster.random_walk(*edges, torch.arange(300).cuda(), 6, p=bias)
     steps = torch.stack([walks[:, :-1].flatten(), walks[:, 1:].flatten()])
     assert set(pairs(steps)) <= set(pairs(edges))
-    assert len(set(pairs(steps))) > 600
+    assert torch.equal(walks[:, 0].cpu(), torch.arange(300))

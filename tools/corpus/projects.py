@@ -75,7 +75,9 @@ PROJECTS = (
         "0.2.7",
         "91b5c2dc8a9100297dc7924a93747fb77ab010784b5e1f6d0208976ba054dade",
         tests=(
-            "test/library/test_mm.py::test_gemm_fp16_int4",
+            # Its GEMV writes to shared memory that it never asks for, which fails on an H100.
+            "test/library/test_mm.py::test_gemm_fp16_int4[gemm-256-256]",
+            "test/library/test_mm.py::test_gemm_fp16_int4[gemm-512-256]",
             "test/library/test_mm.py::test_fp8_marlin",
             "test/library/test_mm.py::test_gemm_marlin_fp16_int4",
             "test/library/test_unpack.py",
