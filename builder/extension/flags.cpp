@@ -223,8 +223,9 @@ Flags from_nvcc(const Strings& given, const Path& folder) {
     const std::size_t equals = flag.find('=');
     std::string name = flag.substr(start, equals - start);
     std::string value = equals == std::string::npos ? "" : flag.substr(equals + 1);
-    const bool is_joined = start == 1 && !takes_value(name) && name != "lineinfo" &&
-                           name.find_first_of("DUIOLlt") == 0;
+    const bool is_joined = start == 1 && !takes_value(name) && !is_among(name, " lineinfo lto ") &&
+                           (name.find_first_of("DUIOLl") == 0 ||
+                            (name.starts_with('t') && parse_integer(name.substr(1))));
     if (is_joined) {
       name = flag.substr(1, 1);
       value = flag.substr(2);

@@ -44,7 +44,8 @@ Strings wrapping_flags() {
   constexpr std::string_view mark = "\nOPFORGE_SERVE(";
   const auto files = module_files();
   const std::string_view text = std::ranges::find(files, "calls.cpp", &EmbeddedFile::path)->text;
-  Strings flags;
+  // opforge knows a module by its address, which another could get after an unload.
+  Strings flags = {"-Wl,-z,nodelete"};
   for (auto at = text.find(mark); at != std::string_view::npos; at = text.find(mark, at)) {
     at += mark.size();
     flags.push_back("-Wl,--wrap=" +

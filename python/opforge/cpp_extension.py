@@ -25,7 +25,7 @@ def patch() -> None:
 def _adapt(module: _typing.Any) -> None:
     from opforge._extensions import adapter
 
-    adapter.adapt(module)
+    adapter.patch(module)
 
 
 def _patch_if_asked() -> None:

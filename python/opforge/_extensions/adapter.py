@@ -112,7 +112,6 @@ def adapt(module: Any) -> None:
         _pending.recipe = Recipe(given, home)
 
     if torch.version.cuda:
-        toolkit.offer_nvcc(home)
         vars(module).update(CUDA_HOME=home, _find_cuda_home=lambda: home)
     vars(module).update(
         FileBaton=_NoBaton,
@@ -128,6 +127,13 @@ def adapt(module: Any) -> None:
         verify_ninja_availability=_nothing,
     )
     _adapt_command(module.BuildExtension)
+
+
+def patch(module: Any) -> None:
+    """For PyTorch's own, whose users may also look for nvcc themselves."""
+    adapt(module)
+    if torch.version.cuda:
+        toolkit.offer_nvcc(module.CUDA_HOME)
 
 
 @functools.cache

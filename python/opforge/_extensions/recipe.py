@@ -53,7 +53,7 @@ class Recipe:
         try:
             self._build(folder, link_flags, output, verbose)
         except (RuntimeError, ValueError) as error:
-            if not self._may_hand_over():
+            if "OPFORGE_JIT=0" in str(error) or not self._may_hand_over():
                 raise RuntimeError(str(error)) from None
             lines = str(error).splitlines()
             cause = next((line for line in lines if "error" in line), lines[0])
