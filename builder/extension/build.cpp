@@ -98,7 +98,8 @@ class Build {
     }
     if (has_kernels) {
       std::ranges::sort(units_, {}, &DeviceUnit::id);
-      objects_.push_back(host_.contents_object(ModuleContents::encode(plan_.name, units_), clang));
+      objects_.push_back(
+          HostCompiler::contents_object(ModuleContents::encode(plan_.name, units_), clang));
     }
     std::string module = link(has_kernels, clang);
     inputs_.count_whole_texts(start_);

@@ -92,7 +92,7 @@ Strings list_in(std::string_view value) {
   Strings items(1);
   bool in_quotes = false;
   for (std::size_t at = 0; at < value.size(); ++at) {
-    in_quotes ^= value[at] == '"';
+    in_quotes = in_quotes != (value[at] == '"');
     if (value[at] == ',' && !in_quotes) {
       items.emplace_back();
     } else {

@@ -150,14 +150,18 @@ HostResult HostCompiler::cached(const std::string& command, const HostJob& job,
   for (const char* variable : {"CPATH", "CPLUS_INCLUDE_PATH"}) {
     fields.push_back(environment_text(variable).value_or(""));
   }
-  std::optional<HostResult> result;
+  HostResult result;
   cache_.find_or_make(
       Digest::of_fields(fields),
-      [&] { return Blob{labels, pack_fields(result.emplace(make()).encode())}; },
+      [&] {
+        result = make();
+        return Blob{labels, pack_fields(result.encode())};
+      },
       [&](const std::string& payload) {
-        return result.emplace(HostResult::decode(expect_fields(payload, 1))).inputs.are_current();
+        result = HostResult::decode(expect_fields(payload, 1));
+        return result.inputs.are_current();
       });
-  return std::move(result).value();
+  return result;
 }
 
 std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit& unit,
@@ -166,8 +170,10 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit
   // Headers can tell only whether code is optimized.
   Flags flags = unit.flags;
   const auto is_level = [](const std::string& flag) { return flag.starts_with("-O"); };
-  const auto level = std::find_if(flags.language.rbegin(), flags.language.rend(), is_level);
-  const bool optimizes = level != flags.language.rend() && *level != "-O0";
+  bool optimizes = false;
+  for (const std::string& flag : flags.language) {
+    optimizes = is_level(flag) ? flag != "-O0" : optimizes;
+  }
   std::erase_if(flags.language,
                 [&](const std::string& flag) { return is_level(flag) || flag.starts_with("-g"); });
   flags.language.emplace_back(optimizes ? "-O2" : "-O0");
@@ -276,7 +282,7 @@ HostResult HostCompiler::own_object(const std::string& name, Clang& clang) {
                 [&] { return clang.run("host", job); });
 }
 
-std::string HostCompiler::contents_object(std::string_view contents, Clang& clang) const {
+std::string HostCompiler::contents_object(std::string_view contents, Clang& clang) {
   const MemoryFile file(contents);
   return clang
       .run("host", {.folder = "/",
@@ -288,10 +294,10 @@ std::string HostCompiler::contents_object(std::string_view contents, Clang& clan
 
 HostResult HostCompiler::ptx_of(const Unit& unit, int sm, const Strings& symbols, Clang& clang) {
   // Every driver for CUDA 12 reads PTX 8.0.
-  Strings more = {"--cuda-device-only",     formatted("--cuda-gpu-arch=sm_{}", sm),
-                  "--cuda-feature=+ptx80",  "-Xclang",
-                  "-mlink-builtin-bitcode", "-Xclang",
-                  kit_.libdevice.value()};
+  Strings more = {"--cuda-device-only",       formatted("--cuda-gpu-arch=sm_{}", sm),
+                  "--cuda-feature=+ptx80",    "-Xclang",
+                  "-mlink-builtin-bitcode",   "-Xclang",
+                  kit_.libdevice.value_or("")};
   append(more, clang_device_flags(unit.flags));
   HostJob job = job_for(unit, more);
   job.kept = symbols;

@@ -40,7 +40,7 @@ class HostCompiler {
   /// Of one of the `module_files`.
   HostResult own_object(const std::string& name, Clang& clang);
   /// One that holds these bytes as the module's contents.
-  std::string contents_object(std::string_view contents, Clang& clang) const;
+  static std::string contents_object(std::string_view contents, Clang& clang);
   HostResult ptx_of(const Unit& unit, int sm, const Strings& symbols, Clang& clang);
 
  private:

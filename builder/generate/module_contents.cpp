@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "support/elf.hpp"
 #include "support/error.hpp"
@@ -40,7 +41,7 @@ std::string check_of(std::size_t number, std::string_view condition, std::string
 
 std::size_t index_below(std::size_t count, std::string_view text) {
   const auto index = parse_integer(text);
-  if (!index || *index < 0 || static_cast<std::size_t>(*index) >= count) {
+  if (!index || *index < 0 || std::cmp_greater_equal(*index, count)) {
     fail(ErrorCode::io, "the module's device code is damaged. Build the module again.");
   }
   return *index;

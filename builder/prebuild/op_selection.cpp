@@ -77,6 +77,22 @@ OpToBuild with_outline(Resolver& resolver, RecordedOp recorded) {
   return op;
 }
 
+/// False if the path is not that of a built extension.
+bool add_module(const std::string& path, const PrebuildOptions& options, Ops& ops) {
+  const auto units = ModuleContents::units_in(path);
+  if (!units) {
+    return false;
+  }
+  if (!options.source.empty() || !options.kernels.empty()) {
+    fail(ErrorCode::invalid_argument,
+         "{} is a built extension, and takes no -I, -D, --option or --kernel", path);
+  }
+  for (const DeviceUnit& unit : *units) {
+    ops.push_back({unit.source, unit.variants()});
+  }
+  return true;
+}
+
 }  // namespace
 
 Ops select_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options) {
@@ -102,14 +118,7 @@ Ops select_ops(Resolver& resolver, const Catalog& catalog, const PrebuildOptions
   Ops ops;
   std::set<Digest> opened;
   for (const auto& name : names) {
-    if (const auto units = is_builtin(name) ? std::nullopt : ModuleContents::units_in(name)) {
-      if (!options.source.empty() || !options.kernels.empty()) {
-        fail(ErrorCode::invalid_argument,
-             "{} is a built extension, and takes no -I, -D, --option or --kernel", name);
-      }
-      for (const DeviceUnit& unit : *units) {
-        ops.push_back({unit.source, unit.variants()});
-      }
+    if (!is_builtin(name) && add_module(name, options, ops)) {
       continue;
     }
     for (const auto& part : catalog.open_parts(name, options.source)) {

@@ -150,14 +150,7 @@ CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolve
   return result;
 }
 
-}  // namespace
-
-CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions options) {
-  const std::string& name = options.ops.at(0);
-  if (const auto units =
-          catalog.meant_by(name) != nullptr ? std::nullopt : ModuleContents::units_in(name)) {
-    return check_module(*units, resolver, catalog, options);
-  }
+CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOptions options) {
   const auto op = catalog.open(options.ops.at(0), options.source);
   options.arch = arch_list_for(options.arch);
   Targets targets;
@@ -214,6 +207,17 @@ CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions op
     }
   }
   return result;
+}
+
+}  // namespace
+
+CheckResult check(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options) {
+  const std::string& name = options.ops.at(0);
+  if (const auto units =
+          catalog.meant_by(name) != nullptr ? std::nullopt : ModuleContents::units_in(name)) {
+    return check_module(*units, resolver, catalog, options);
+  }
+  return check_source(resolver, catalog, options);
 }
 
 }  // namespace opforge::internal

@@ -32,6 +32,6 @@ struct CheckResult {
 
 /// Prebuilds one user's op into the cache, and explains how that went. So it cannot disagree with a
 /// build, which afterwards finds its work done.
-CheckResult check(Resolver& resolver, const Catalog& catalog, PrebuildOptions options);
+CheckResult check(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options);
 
 }  // namespace opforge::internal

@@ -35,9 +35,10 @@ TEST(KernelBodies, WhatIsInDoubtStays) {
 
 TEST(ExtensionFlags, NvccsAreSortedByWhatTheyBearOn) {
   const Flags flags = from_nvcc(
-      split("-DA,B=2 -D C -UD -O3 -std=c++20 -use_fast_math -lineinfo --ftz false -t4 -gencode "
-            "arch=compute_90,code=sm_90 --compiler-options '-fPIC,-DE' -Xptxas=-v,--maxrregcount=64",
-            " "),
+      split(
+          "-DA,B=2 -D C -UD -O3 -std=c++20 -use_fast_math -lineinfo --ftz false -t4 -gencode "
+          "arch=compute_90,code=sm_90 --compiler-options '-fPIC,-DE' -Xptxas=-v,--maxrregcount=64",
+          " "),
       "/");
   EXPECT_THAT(flags.macros, ElementsAre("-DA", "-DB=2", "-DC", "-UD", "-DE"));
   EXPECT_THAT(flags.language, ElementsAre("-std=c++17", "-O3", "-std=c++20"));
@@ -46,7 +47,8 @@ TEST(ExtensionFlags, NvccsAreSortedByWhatTheyBearOn) {
 }
 
 TEST(ExtensionFlags, OneThatLacksItsValueIsNamed) {
-  EXPECT_THAT([] { from_nvcc({"-Xcompiler"}, "/"); }, ThrowsMessage<Error>(HasSubstr("-Xcompiler")));
+  EXPECT_THAT([] { from_nvcc({"-Xcompiler"}, "/"); },
+              ThrowsMessage<Error>(HasSubstr("-Xcompiler")));
 }
 
 TEST(ExtensionFlags, AnUnknownOneIsNotTakenForALibraryOrACountOfThreads) {

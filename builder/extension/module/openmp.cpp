@@ -30,7 +30,7 @@ void GOMP_loop_end_nowait();
 
 namespace {
 
-constexpr std::size_t most_shared = 128;
+constexpr int most_shared = 128;
 thread_local unsigned next_team_size = 0;
 
 struct Region {
@@ -105,7 +105,7 @@ void __kmpc_push_num_threads(void*, int, int threads) {
 void __kmpc_push_proc_bind(void*, int, int) {}
 
 void __kmpc_fork_call(void*, int count, void* body, ...) {  // NOLINT(*-variadic-functions)
-  if (std::size_t(count) > most_shared) {
+  if (count > most_shared) {
     throw std::length_error("opforge's OpenMP regions can share at most 128 variables");
   }
   Region region{body, {}};

@@ -28,7 +28,8 @@ std::vector<Registered> take_registration(llvm::Module& module) {
   }
   for (const char* name : {"__cuda_register_globals", "__cuda_module_dtor", "__cuda_gpubin_handle",
                            "__cuda_fatbin_wrapper"}) {
-    if (llvm::GlobalValue* value = module.getNamedValue(name); value && value->use_empty()) {
+    if (llvm::GlobalValue* value = module.getNamedValue(name);
+        value != nullptr && value->use_empty()) {
       value->eraseFromParent();
     }
   }
