@@ -151,7 +151,7 @@ ModuleContents::ModuleContents(std::string_view bytes) {
 }
 
 std::optional<std::vector<DeviceUnit>> ModuleContents::units_in(const Path& module) {
-  if (peek_file(module, 4) != "\177ELF") {
+  if (module.extension().native().starts_with(".cu") || peek_file(module, 4) != "\177ELF") {
     return std::nullopt;
   }
   const auto bytes = read_section(module, module_section);

@@ -72,7 +72,8 @@ class ModuleContents {
  public:
   /// Throws unless the bytes are of a format that this release reads.
   explicit ModuleContents(std::string_view bytes);
-  /// Nothing if the path is of no program or library. Throws if it is of one without contents.
+  /// Nothing for a source, and for what is no program or library. Throws if it is of one without
+  /// contents.
   static std::optional<std::vector<DeviceUnit>> units_in(const Path& module);
   static std::string encode(const std::string& name, const std::vector<DeviceUnit>& units);
 
