@@ -17,6 +17,8 @@ from pathlib import Path
 
 from run import BUILD, print_table
 
+CORPUS = BUILD / "corpus"
+
 INLINE = """
 import importlib.util, json, statistics, sys, time, torch
 from torch.utils.cpp_extension import load_inline
@@ -50,27 +52,20 @@ print(json.dumps([seconds, statistics.median(launches), module.__file__]))
 """
 
 CONVOLVE = """
-import json, sys, time, torch
+import time, torch
 from causal_conv1d import causal_conv1d_fn
-x = torch.randn(8, 4096, 2048, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+x = torch.randn(8, 4096, 2048, device="cuda", dtype=torch.bfloat16)
 weight = torch.randn(4096, 4, device="cuda")
-torch.cuda.synchronize()
+x.sum().item()
 start = time.perf_counter()
 causal_conv1d_fn(x, weight, activation="silu").sum().item()
-seconds = time.perf_counter() - start
-with torch.profiler.profile() as profile:
-    for _ in range(20):
-        causal_conv1d_fn(x, weight, activation="silu").backward(x)
-    torch.cuda.synchronize()
-events = sorted(profile.key_averages(), key=lambda event: event.key)
-kernels = [e.device_time for e in events if "conv1d_" in e.key and "<" in e.key]
-print(json.dumps([seconds, *kernels]))
+print(time.perf_counter() - start)
 """
 
-# The project asks for every architecture that nvcc has.
+# Some projects ask for every architecture that nvcc has.
 ONE_TARGET = """#!{python}
 import os, sys
-words = [w for w in sys.argv[1:] if w != "-gencode" and not w.startswith("arch=")]
+words = [w for w in sys.argv[1:] if not w.startswith(("-gencode", "arch="))]
 os.execv({nvcc!r}, [{nvcc!r}, "-arch=native", *words])
 """
 
@@ -78,38 +73,54 @@ os.execv({nvcc!r}, [{nvcc!r}, "-arch=native", *words])
 class Contender:
     def __init__(self, folder: Path, switch: str) -> None:
         self.folder = folder
-        folder.mkdir()
+        folder.mkdir(parents=True, exist_ok=True)
+        wrapper = folder / "nvcc"
+        wrapper.write_text(ONE_TARGET.format(python=sys.executable, nvcc=shutil.which("nvcc")))
+        wrapper.chmod(0o755)
         self.env = os.environ | {
             "OPFORGE_EXTENSIONS": switch,
             "OPFORGE_CACHE_DIR": str(folder / "cache"),
             "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
-            "PYTHONPATH": str(folder / "site"),
             "CAUSAL_CONV1D_FORCE_BUILD": "TRUE",
+            "MAMBA_FORCE_BUILD": "TRUE",
+            "FORCE_ONLY_CUDA": "1",
         }
         self.env.pop("TORCH_CUDA_ARCH_LIST", None)
 
-    def python(self, *arguments: str) -> str:
-        return subprocess.check_output([sys.executable, *arguments], env=self.env, text=True)
+    @classmethod
+    def pair(cls, folder: Path) -> tuple["Contender", "Contender"]:
+        return cls(folder / "ours", "strict"), cls(folder / "theirs", "0")
+
+    def site(self, project: str) -> Path:
+        return self.folder / "site" / project
+
+    def python(self, *arguments: str | Path, **more: str) -> str:
+        path = [*self.folder.glob("site/*"), CORPUS / "helpers", Path(__file__).parent]
+        env = self.env | more | {"PYTHONPATH": os.pathsep.join(map(str, path))}
+        return subprocess.check_output([sys.executable, *arguments], env=env, text=True)
 
     def inline(self, name: str, factor: str, built: str = "") -> tuple[float, float, str]:
         seconds, launch, module = json.loads(self.python("-c", INLINE, name, factor, built))
         return seconds, launch, module
 
-    def install(self, archive: Path) -> list[float]:
-        """Wall and CPU seconds with the first call, then the microseconds of its two kernels."""
+    def install(self, project: str) -> None:
+        archive = next(CORPUS.glob(f"{project}-*.tar.gz"))
         source = self.folder / archive.name.removesuffix(".tar.gz")
+        for stale in (source, self.site(project)):
+            shutil.rmtree(stale, ignore_errors=True)
         with tarfile.open(archive) as files:
             files.extractall(self.folder)
-        wrapper = self.folder / "nvcc"
-        wrapper.write_text(ONE_TARGET.format(python=sys.executable, nvcc=shutil.which("nvcc")))
-        wrapper.chmod(0o755)
-        self.env["PYTORCH_NVCC"] = str(wrapper)
+        alone = ("--no-deps", "--no-build-isolation", "--target", self.site(project))
+        nvcc = str(self.folder / "nvcc")
+        self.python("-m", "pip", "install", "-q", *alone, source, PYTORCH_NVCC=nvcc)
+
+    def install_and_convolve(self) -> tuple[float, float]:
+        """Wall and CPU seconds."""
         cpu, start = cpu_seconds(), time.perf_counter()
-        alone = ("--no-deps", "--no-build-isolation", "--target", str(self.folder / "site"))
-        self.python("-m", "pip", "install", "-q", *alone, str(source))
+        self.install("causal_conv1d")
         cpu, wall = cpu_seconds() - cpu, time.perf_counter() - start
-        first_call, *kernels = json.loads(self.python("-c", CONVOLVE).splitlines()[-1])
-        return [wall + first_call, cpu + first_call, *kernels]
+        first_call = float(self.python("-c", CONVOLVE).splitlines()[-1])
+        return wall + first_call, cpu + first_call
 
 
 def cpu_seconds() -> float:
@@ -139,36 +150,33 @@ def inline_rows(ours: Contender, theirs: Contender) -> list[list[str]]:
     ]
 
 
-def install_rows(ours: Contender, theirs: Contender, archive: Path) -> list[list[str]]:
+def install_rows(ours: Contender, theirs: Contender) -> list[list[str]]:
     # An install's flags need another header than load_inline's. Of the first, only that is kept.
-    ours.install(archive)
+    ours.install("causal_conv1d")
     for path in (ours.folder / "cache").rglob("*"):
         if path.is_file() and "blobs" in path.parts:
             with path.open("rb") as blob:
                 if b"header" not in blob.read(100):
                     path.unlink()
-    for name in ("site", archive.name.removesuffix(".tar.gz")):
-        shutil.rmtree(ours.folder / name)
-    titles = [
-        ("Installing causal-conv1d, to its first call", "s"),
-        ("The same, in CPU time", "s"),
-        ("Its backward kernel", "µs"),
-        ("Its forward kernel", "µs"),
-    ]
-    figures = zip(titles, ours.install(archive), theirs.install(archive), strict=True)
-    return [row(title, first, second, unit) for (title, unit), first, second in figures]
+    titles = "Installing causal-conv1d, to its first call", "The same, in CPU time"
+    figures = zip(titles, ours.install_and_convolve(), theirs.install_and_convolve(), strict=True)
+    return [row(*each) for each in figures]
+
+
+def can_compare() -> bool:
+    return Path("/dev/nvidiactl").exists() and shutil.which("nvcc") is not None
 
 
 def main() -> None:
-    if not (Path("/dev/nvidiactl").exists() and shutil.which("nvcc")):
-        print("Extensions are measured only with a GPU and nvcc.")
+    if not can_compare():
+        print("Extensions are measured only with a GPU and nvcc.\n")
         return
     with tempfile.TemporaryDirectory() as folder:
-        pair = Contender(Path(folder, "ours"), "strict"), Contender(Path(folder, "theirs"), "0")
+        pair = Contender.pair(Path(folder))
         header = ["", "opforge", "nvcc", "Ratio"]
         print_table(header, inline_rows(*pair))
-        for archive in (BUILD / "corpus").glob("causal_conv1d-*.tar.gz"):
-            print_table(header, install_rows(*pair, archive))
+        if any(CORPUS.glob("causal_conv1d-*.tar.gz")):
+            print_table(header, install_rows(*pair))
 
 
 if __name__ == "__main__":
