@@ -25,11 +25,7 @@ void build_extension(const std::string& name, const std::string& folder,
 }
 
 std::vector<std::string> missing_for_extensions(int cuda) {
-  internal::Kit kit = internal::find_kit(CudaVersion::from_number(cuda));
-  if (cuda != 0) {
-    kit.missing.insert(kit.missing.end(), kit.missing_for_cuda.begin(), kit.missing_for_cuda.end());
-  }
-  return kit.missing;
+  return internal::find_kit(CudaVersion::from_number(cuda)).all_missing(cuda != 0);
 }
 
 std::string cached_note(const std::string& topic) {

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <deque>
+#include <variant>
 
 #include "builder/extension/device_code.hpp"
 #include "builder/extension/link_flags.hpp"
+#include "builder/extension/torch_headers.hpp"
 #include "builder/probe/host.hpp"
 #include "builder/probe/installation.hpp"
 #include "support/elf.hpp"
@@ -66,21 +68,30 @@ Unit read_unit(const ExtensionPlan::Source& source, const Path& folder) {
   return unit;
 }
 
+std::vector<Unit> read_units(const ExtensionPlan& plan) {
+  std::vector<Unit> units(plan.sources.size());
+  parallel_for<std::monostate>(units.size(), job_count(0), [&](std::size_t index, auto& /*none*/) {
+    units[index] = read_unit(plan.sources[index], plan.folder);
+  });
+  return units;
+}
+
+bool calls_rare_headers(const std::vector<Unit>& units) {
+  return std::ranges::any_of(units, [](const Unit& each) { return internal::calls_rare_headers(*each.source); });
+}
+
 class Build {
  public:
   Build(Resolver& resolver, const ExtensionPlan& plan, const Kit& kit)
       : plan_(plan),
         kit_(kit),
-        host_(resolver.cache(), kit, plan.folder, plan.cuda.has_value()),
+        files_(read_units(plan)),
+        host_(resolver.cache(), kit, plan.folder, plan.cuda.has_value(), !calls_rare_headers(files_)),
         device_(resolver, host_, kit) {}
 
   /// The fields are its inputs and the module.
   Strings run() {
-    const bool has_kernels = std::ranges::any_of(plan_.sources, &ExtensionPlan::Source::is_cuda);
-    // A bad flag is refused before any work.
-    for (const auto& source : plan_.sources) {
-      (source.is_cuda ? from_nvcc : from_gcc)(source.flags, plan_.folder);
-    }
+    const bool has_kernels = std::ranges::any_of(files_, &Unit::is_cuda);
     objects_.resize(plan_.sources.size() + (has_kernels ? 1 : 0));
     parallel_for<Tools>(objects_.size(), job_count(0), [&](std::size_t index, Tools& tools) {
       if (index < plan_.sources.size()) {
@@ -108,7 +119,7 @@ class Build {
 
  private:
   void compile(std::size_t index, Tools& tools) {
-    const Unit unit = read_unit(plan_.sources[index], plan_.folder);
+    const Unit& unit = files_[index];
     HostResult result = host_.object_of(unit, tools.clang);
     objects_[index] = std::move(result.output);
     if (result.instances.list.empty() || device_.is_first_of_its_kind(unit, result.instances)) {
@@ -158,10 +169,11 @@ class Build {
 
   const ExtensionPlan& plan_;
   const Kit& kit_;
-  HostCompiler host_;
-  DeviceCode device_;
   const std::filesystem::file_time_type start_ = std::filesystem::file_time_type::clock::now();
   const Stopwatch watch_;
+  const std::vector<Unit> files_;
+  HostCompiler host_;
+  DeviceCode device_;
   Strings objects_;
 
   std::mutex mutex_;
@@ -193,10 +205,8 @@ Digest key_of(const ExtensionPlan& plan, const Kit& kit) {
 
 void build_extension(Resolver& resolver, const ExtensionPlan& plan) {
   const Kit kit = find_kit(plan.cuda);
-  Strings missing = kit.missing;
-  if (plan.cuda || std::ranges::any_of(plan.sources, &ExtensionPlan::Source::is_cuda)) {
-    std::ranges::copy(kit.missing_for_cuda, std::back_inserter(missing));
-  }
+  const Strings missing =
+      kit.all_missing(plan.cuda || std::ranges::any_of(plan.sources, &ExtensionPlan::Source::is_cuda));
   try {
     if (!missing.empty()) {
       throw Error(ErrorCode::no_compiler, join(missing, "\n"));

@@ -1,8 +1,11 @@
 #include "builder/extension/host_compiler.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "builder/extension/kernel_bodies.hpp"
+#include "builder/extension/torch_headers.hpp"
 #include "builder/probe/installation.hpp"
 #include "support/elf.hpp"
 #include "support/environment.hpp"
@@ -23,22 +26,6 @@ void append(Strings& list, const Strings& more) {
 
 std::string own_file(std::string_view name) {
   return formatted("{}{}", module_files_folder, name);
-}
-
-/// The largest of PyTorch's headers that the file includes anyway.
-std::optional<std::string> heavy_header_of(const Unit& unit) {
-  for (const auto& [included, header] : {std::pair{"torch/extension.h", "torch/extension.h"},
-                                         {"torch/python.h", "torch/extension.h"},
-                                         {"torch/torch.h", "torch/all.h"},
-                                         {"torch/all.h", "torch/all.h"},
-                                         {"torch/script.h", "torch/script.h"},
-                                         {"torch/types.h", "torch/types.h"},
-                                         {"ATen/ATen.h", "ATen/ATen.h"}}) {
-    if (unit.source->sources().external.contains(included)) {
-      return header;
-    }
-  }
-  return std::nullopt;
 }
 
 /// Whether the user's folders have a file that would have been read in place of one of these.
@@ -89,11 +76,12 @@ HostResult Clang::run(const std::string& command, const HostJob& job) {
   return result;
 }
 
-HostCompiler::HostCompiler(Cache& cache, const Kit& kit, Path folder, bool with_cuda)
+HostCompiler::HostCompiler(Cache& cache, const Kit& kit, Path folder, bool with_cuda, bool tries_lean)
     : cache_(cache),
       kit_(kit),
       folder_(std::move(folder)),
       with_cuda_(with_cuda),
+      tries_lean_(tries_lean),
       clang_identity_(library_identity(installation_folder() / "opforge-inspect")) {}
 
 Strings HostCompiler::shared_arguments(const Flags& flags, bool is_cuda) const {
@@ -141,18 +129,23 @@ HostJob HostCompiler::job_for(const Unit& unit, const Strings& more) const {
   return job;
 }
 
-HostResult HostCompiler::cached(const std::string& command, const HostJob& job,
-                                const Labels& labels, const std::string& evidence,
-                                const std::function<HostResult()>& make) {
+Digest HostCompiler::key_of(const std::string& command, const HostJob& job,
+                            const std::string& evidence) const {
   Strings fields = job.encode();
-  append(fields, {"host step 1", clang_identity_, command, evidence});
+  append(fields, {"host step 2", clang_identity_, command, evidence});
   // Clang reads these too.
   for (const char* variable : {"CPATH", "CPLUS_INCLUDE_PATH"}) {
     fields.push_back(environment_text(variable).value_or(""));
   }
+  return Digest::of_fields(fields);
+}
+
+HostResult HostCompiler::cached(const std::string& command, const HostJob& job,
+                                const Labels& labels, const std::string& evidence,
+                                const std::function<HostResult()>& make) {
   HostResult result;
   cache_.find_or_make(
-      Digest::of_fields(fields),
+      key_of(command, job, evidence),
       [&] {
         result = make();
         return Blob{labels, pack_fields(result.encode())};
@@ -164,9 +157,39 @@ HostResult HostCompiler::cached(const std::string& command, const HostJob& job,
   return result;
 }
 
+std::shared_ptr<const HostCompiler::Header> HostCompiler::precompiled(const HostJob& job,
+                                                                      const Labels& labels,
+                                                                      Clang& clang) {
+  // The payload is the size of the facts on a line, the facts, and the header.
+  std::shared_ptr<Header> header;
+  const auto make = [&] {
+    note_once(formatted("precompiling {} for {}. Later builds find it in the cache.", labels.name,
+                        labels.variant));
+    header = std::make_shared<Header>(HostResult(), MemoryFile(""));
+    HostJob to_file = job;
+    to_file.header_file = header->file.path();
+    header->facts = clang.run("precompile", to_file);
+    clang.restart();
+    const std::string facts = pack_fields(header->facts.encode());
+    return Blob{labels, formatted("{}\n{}", facts.size(), facts) +
+                            File::open(to_file.header_file, O_RDONLY).read_all(largest_blob)};
+  };
+  const auto serves = [&](std::string_view payload) {
+    const std::size_t line = payload.find('\n');
+    const std::size_t size = parse_size(payload.substr(0, line)).value_or(0);
+    HostResult facts = HostResult::decode(expect_fields(payload.substr(line + 1, size), 1));
+    if (facts.inputs.are_current()) {
+      header = std::make_shared<Header>(std::move(facts), MemoryFile(payload.substr(line + 1 + size)));
+    }
+    return header != nullptr;
+  };
+  cache_.find_or_make(key_of("precompile", job, ""), make, serves);
+  return header;
+}
+
 std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit& unit,
                                                                       const std::string& name,
-                                                                      Clang& clang) {
+                                                                      bool is_lean, Clang& clang) {
   // Headers can tell only whether code is optimized.
   Flags flags = unit.flags;
   const auto is_level = [](const std::string& flag) { return flag.starts_with("-O"); };
@@ -186,39 +209,44 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit
     HostJob job{.folder = "/", .arguments = shared_arguments(flags, unit.is_cuda)};
     Strings others;
     for (const std::string& flag : flags.macros) {
-      const bool is_heeded = heeded.contains(macro_name(flag)) || flag[2] == '_';
-      (is_heeded ? job.arguments : others).push_back(flag);
+      if (heeded.contains(macro_name(flag)) || flag[2] == '_') {
+        job.arguments.push_back(flag);
+      } else {
+        others.push_back(macro_name(flag));
+      }
     }
     append(job.arguments, unit.is_cuda ? Strings{"--cuda-host-only"} : Strings{"-x", "c++"});
     append(job.arguments, {"-include", name, own_file("empty.hpp")});
-    HostResult words = cached("words", job, labels, "", [&] { return clang.run("words", job); });
-    const std::size_t known = heeded.size();
-    for (const std::string& flag : others) {
-      if (std::ranges::count(words.words, macro_name(flag)) > 0) {
-        heeded.insert(macro_name(flag));
+    const auto heeds_more = [&](const HostResult& facts) {
+      const std::size_t known = heeded.size();
+      for (const std::string& macro : others) {
+        if (std::ranges::count(facts.words, macro) > 0) {
+          heeded.insert(macro);
+        }
       }
-    }
-    if (heeded.size() > known) {
+      return heeded.size() > known;
+    };
+    // Asking first is quicker than precompiling twice. But PyTorch's own macro is hardly a word.
+    if (!others.empty() && others != Strings{"TORCH_EXTENSION_NAME"} &&
+        heeds_more(cached("words", job, labels, "", [&] { return clang.run("words", job); }))) {
       continue;
     }
-    const HostResult made = cached("precompile", job, labels, "", [&] {
-      note_once(formatted("precompiling {} for {}. Later builds find it in the cache.", name,
-                          labels.variant));
-      return clang.run("precompile", job);
-    });
-    return std::make_shared<const Header>(made.inputs, std::move(words.tested_macros),
-                                          MemoryFile(made.output));
+    job.unread_headers = is_lean ? rarely_called_headers() : Strings();
+    if (auto header = precompiled(job, labels, clang); !heeds_more(header->facts)) {
+      return header;
+    }
   }
 }
 
-std::shared_ptr<const HostCompiler::Header> HostCompiler::header_for(const Unit& unit,
+std::shared_ptr<const HostCompiler::Header> HostCompiler::header_for(const Unit& unit, bool is_lean,
                                                                      Clang& clang) {
-  const auto name = heavy_header_of(unit);
+  const auto name = heavy_header_of(*unit.source);
   if (!name || !unit.flags.first_headers.empty()) {
     return nullptr;
   }
   Strings key = shared_arguments(unit.flags, unit.is_cuda);
   append(key, unit.flags.macros);
+  key.emplace_back(is_lean ? "lean" : "whole");
   const auto slot =
       headers_.get(*name + pack_fields(key), [] { return std::make_shared<HeaderSlot>(); });
   std::unique_lock lock(slot->making, std::defer_lock);
@@ -226,7 +254,7 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::header_for(const Unit&
     wait.sleep(std::chrono::milliseconds(5));
   }
   try {
-    slot->header = slot->header ? slot->header : make_header(unit, *name, clang);
+    slot->header = slot->header ? slot->header : make_header(unit, *name, is_lean, clang);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::compile_failed) {
       throw;
@@ -236,7 +264,32 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::header_for(const Unit&
   }
   const auto header = slot->header;
   lock.unlock();
-  return shadows_any(unit.flags.own_folders, header->inputs.installed()) ? nullptr : header;
+  return shadows_any(unit.flags.own_folders, header->facts.inputs.installed()) ? nullptr : header;
+}
+
+std::optional<HostResult> HostCompiler::with_header(const Unit& unit, HostJob job, bool is_lean,
+                                                    Clang& clang) {
+  const auto header = header_for(unit, is_lean, clang);
+  if (!header) {
+    return std::nullopt;
+  }
+  job.tested_macros = header->facts.tested_macros;
+  job.arguments.insert(
+      job.arguments.begin(),
+      {"-Xclang", "-fno-validate-pch", "-Xclang", "-include-pch", "-Xclang", header->file.path()});
+  try {
+    HostResult result = clang.run("host", job);
+    result.inputs.add(header->facts.inputs);
+    return result.needs_plain_headers ? std::nullopt : std::optional(std::move(result));
+  } catch (const Error& error) {
+    // The header came earlier than the file has it, and may bring more names.
+    const std::string_view log = error.what();
+    if (log.find("ambiguous") == std::string::npos &&
+        log.find("redefinition") == std::string::npos) {
+      throw;
+    }
+    return std::nullopt;
+  }
 }
 
 HostResult HostCompiler::object_of(const Unit& unit, Clang& clang) {
@@ -245,32 +298,16 @@ HostResult HostCompiler::object_of(const Unit& unit, Clang& clang) {
                             own_file("empty.hpp")};
   HostJob job = job_for(unit, unit.is_cuda ? for_host : Strings());
   job.unit = unit.is_cuda ? unit.id() : "";
-  const auto with_header = [&](const Header& header) -> std::optional<HostResult> {
-    HostJob quick = job;
-    quick.tested_macros = header.tested_macros;
-    quick.arguments.insert(
-        quick.arguments.begin(),
-        {"-Xclang", "-fno-validate-pch", "-Xclang", "-include-pch", "-Xclang", header.file.path()});
-    try {
-      HostResult result = clang.run("host", quick);
-      result.inputs.add(header.inputs);
-      return result.needs_plain_headers ? std::nullopt : std::optional(std::move(result));
-    } catch (const Error& error) {
-      // The header came earlier than the file has it, and may bring more names.
-      const std::string_view log = error.what();
-      if (log.find("ambiguous") == std::string::npos &&
-          log.find("redefinition") == std::string::npos) {
-        throw;
-      }
-      return std::nullopt;
+  const auto make = [&] {
+    auto result = with_header(unit, job, tries_lean_, clang);
+    if (result && !result->missing_body.empty()) {
+      log_debug("{} needs {}, which the lean header lacks", unit.path.native(), result->missing_body);
+      result = with_header(unit, job, /*is_lean=*/false, clang);
     }
+    return result ? std::move(*result) : clang.run("host", job);
   };
   return cached("host", job, {.kind = "object", .name = unit.path.filename()},
-                digest_of_texts(unit), [&] {
-                  const auto header = header_for(unit, clang);
-                  auto result = header ? with_header(*header) : std::nullopt;
-                  return result ? std::move(*result) : clang.run("host", job);
-                });
+                digest_of_texts(unit), make);
 }
 
 HostResult HostCompiler::own_object(const std::string& name, Clang& clang) {

@@ -25,6 +25,8 @@ struct Unit {
 class Clang {
  public:
   HostResult run(const std::string& command, const HostJob& job);
+  /// The next job gets a new process.
+  void restart() { program_.stop(); }
 
  private:
   Helper program_{"opforge-inspect"};
@@ -33,7 +35,8 @@ class Clang {
 /// Has Clang compile an extension's files, through the cache. Threads may share it.
 class HostCompiler {
  public:
-  HostCompiler(Cache& cache, const Kit& kit, Path folder, bool with_cuda);
+  /// `tries_lean` is false if the extension is known to need whole precompiled headers.
+  HostCompiler(Cache& cache, const Kit& kit, Path folder, bool with_cuda, bool tries_lean);
 
   /// With PyTorch's header precompiled, where that cannot change the result.
   HostResult object_of(const Unit& unit, Clang& clang);
@@ -45,8 +48,7 @@ class HostCompiler {
 
  private:
   struct Header {
-    Inputs inputs;
-    Strings tested_macros;
+    HostResult facts;
     MemoryFile file;
   };
   struct HeaderSlot {
@@ -57,17 +59,23 @@ class HostCompiler {
   /// What is the same for the file and for its precompiled header.
   [[nodiscard]] Strings shared_arguments(const Flags& flags, bool is_cuda) const;
   [[nodiscard]] HostJob job_for(const Unit& unit, const Strings& more) const;
+  [[nodiscard]] Digest key_of(const std::string& command, const HostJob& job,
+                              const std::string& evidence) const;
   HostResult cached(const std::string& command, const HostJob& job, const Labels& labels,
                     const std::string& evidence, const std::function<HostResult()>& make);
-  /// Null if the file can do with none.
-  std::shared_ptr<const Header> header_for(const Unit& unit, Clang& clang);
-  std::shared_ptr<const Header> make_header(const Unit& unit, const std::string& name,
+  std::shared_ptr<const Header> precompiled(const HostJob& job, const Labels& labels, Clang& clang);
+  std::shared_ptr<const Header> make_header(const Unit& unit, const std::string& name, bool is_lean,
                                             Clang& clang);
+  /// Null if the file can do with none.
+  std::shared_ptr<const Header> header_for(const Unit& unit, bool is_lean, Clang& clang);
+  /// Nothing if no precompiled header serves the file.
+  std::optional<HostResult> with_header(const Unit& unit, HostJob job, bool is_lean, Clang& clang);
 
   Cache& cache_;
   const Kit& kit_;
   Path folder_;
   bool with_cuda_;
+  bool tries_lean_;
   std::string clang_identity_;
   Memo<std::string, std::shared_ptr<HeaderSlot>> headers_;
 };

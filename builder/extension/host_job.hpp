@@ -25,13 +25,17 @@ struct HostJob {
   Strings tested_macros;
   /// For the GPU's code: the symbols of the instances to keep.
   Strings kept;
+  /// For precompiling: parts of the paths of headers whose functions' bodies are left out.
+  Strings unread_headers;
+  /// For precompiling: the file that gets the header, which is too large to be copied about.
+  Path header_file;
 
   [[nodiscard]] Strings encode() const;
   static HostJob decode(const Strings& fields);
 };
 
 struct HostResult {
-  /// An object file, a precompiled header or PTX.
+  /// An object file or PTX.
   std::string output;
   Inputs inputs;
   Instances instances;
@@ -40,6 +44,8 @@ struct HostResult {
   Strings tested_macros;
   /// The file sets a macro that the precompiled header tested, so there is no output.
   bool needs_plain_headers = false;
+  /// A function that the file needs and the precompiled header left out. There is no output then.
+  std::string missing_body;
   bool uses_openmp = false;
 
   /// The inputs come first.

@@ -134,6 +134,14 @@ void add_cuda(Kit& kit, CudaVersion wanted) {
 
 }  // namespace
 
+Strings Kit::all_missing(bool uses_cuda) const {
+  Strings all = missing;
+  if (uses_cuda) {
+    all.insert(all.end(), missing_for_cuda.begin(), missing_for_cuda.end());
+  }
+  return all;
+}
+
 Kit find_kit(const std::optional<CudaVersion>& wanted) {
   Kit kit;
   add_host_tools(kit);
@@ -151,9 +159,8 @@ Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
   }
   const auto major = integer_after(torch->cuda_version, "");
   const auto minor = integer_after(torch->cuda_version, ".").value_or(0);
-  Kit kit = find_kit(major ? std::optional(CudaVersion::from_number((1000 * *major) + (10 * minor)))
-                           : std::nullopt);
-  std::ranges::move(kit.missing_for_cuda, std::back_inserter(kit.missing));
+  const auto cuda = CudaVersion::from_number((1000 * major.value_or(0)) + (10 * minor));
+  Strings missing = find_kit(major ? std::optional(cuda) : std::nullopt).all_missing(true);
   // A virtual environment has them where its Python is from.
   const Path python = torch->path.parent_path().parent_path();
   const Path home = python.parent_path().parent_path();
@@ -163,10 +170,10 @@ Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
   if (python.filename().native().starts_with("python3.") && !has_headers(home) &&
       !has_headers(real_path(home / "bin/python").parent_path().parent_path()) &&
       !has_headers(prefix_on_path("python3").value_or(home)) && !has_headers("/usr")) {
-    kit.missing.push_back(
+    missing.push_back(
         formatted("Python.h was not found. Install {}-dev.", python.filename().native()));
   }
-  return kit.missing;
+  return missing;
 }
 
 std::string kit_install_command(CudaVersion cuda) {

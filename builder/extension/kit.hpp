@@ -22,6 +22,8 @@ struct Kit {
   /// What every extension lacks, and what those with CUDA code lack too. Each names a package.
   Strings missing;
   Strings missing_for_cuda;
+
+  [[nodiscard]] Strings all_missing(bool uses_cuda) const;
 };
 
 /// `wanted` is PyTorch's release of CUDA. A PyTorch for the CPU has none.

@@ -1,4 +1,3 @@
-#include <clang/AST/Attr.h>
 #include <clang/CodeGen/CodeGenAction.h>
 #include <clang/CodeGen/ModuleBuilder.h>
 #include <clang/Frontend/MultiplexConsumer.h>
@@ -13,22 +12,13 @@
 #include "builder/inspect/host/instances.hpp"
 #include "builder/inspect/host/macro_watch.hpp"
 #include "builder/inspect/host/registration.hpp"
+#include "builder/inspect/host/skipped_bodies.hpp"
 #include "builder/inspect/host/steps.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
 
 namespace {
-
-/// nvcc does not check the GPU's functions when it compiles for the host, and sources rely on that.
-class SkipDeviceBodies : public clang::ASTConsumer {
- public:
-  bool shouldSkipFunctionBody(clang::Decl* declaration) override {
-    const clang::FunctionDecl* function = declaration->getAsFunction();
-    return function != nullptr && function->hasAttr<clang::CUDADeviceAttr>() &&
-           !function->hasAttr<clang::CUDAHostAttr>();
-  }
-};
 
 /// Makes unoptimized code, and describes its instances while their declarations last.
 class Generate : public clang::EmitLLVMOnlyAction {
@@ -46,14 +36,18 @@ class Generate : public clang::EmitLLVMOnlyAction {
     if (!consumers.front()) {
       return nullptr;
     }
-    consumers.push_back(std::make_unique<SkipDeviceBodies>());
+    consumers.push_back(skip_bodies(job_.unread_headers));
     return std::make_unique<clang::MultiplexConsumer>(std::move(consumers));
   }
 
   void EndSourceFileAction() override {
     EmitLLVMOnlyAction::EndSourceFileAction();
     module_ = takeModule();
-    if (!module_ || !getCompilerInstance().getLangOpts().CUDA) {
+    if (!module_) {
+      return;
+    }
+    result_.missing_body = missing_body(*module_, *getCodeGenerator());
+    if (!getCompilerInstance().getLangOpts().CUDA) {
       return;
     }
     clang::ASTContext& context = getCompilerInstance().getASTContext();
@@ -134,6 +128,9 @@ HostResult compile_for_host(const HostJob& job) {
       return result;
     }
     throw;
+  }
+  if (!result.missing_body.empty()) {
+    return result;
   }
   const auto module = action.take_module();
   for (llvm::Function& each : *module) {

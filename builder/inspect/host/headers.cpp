@@ -1,24 +1,29 @@
 #include <clang/Frontend/FrontendActions.h>
-#include <clang/Lex/PreprocessorOptions.h>
+#include <clang/Frontend/MultiplexConsumer.h>
+#include <clang/Sema/Sema.h>
 #include <clang/Serialization/ASTWriter.h>
+#include <fcntl.h>
 
 #include "builder/inspect/host/compilation.hpp"
 #include "builder/inspect/host/macro_watch.hpp"
+#include "builder/inspect/host/skipped_bodies.hpp"
 #include "builder/inspect/host/steps.hpp"
 
 namespace opforge::internal {
 
 namespace {
 
-class ReadWords : public clang::PreprocessOnlyAction {
+/// Does what `Action` does, and notes the words and the tested macros that it meets.
+template <typename Action>
+class WithWords : public Action {
  public:
-  explicit ReadWords(HostResult& result) : result_(result) {}
+  explicit WithWords(HostResult& result) : result_(result) {}
 
  protected:
   void ExecuteAction() override {
-    clang::Preprocessor& preprocessor = getCompilerInstance().getPreprocessor();
+    clang::Preprocessor& preprocessor = this->getCompilerInstance().getPreprocessor();
     collect_tested_macros(preprocessor, tested_);
-    PreprocessOnlyAction::ExecuteAction();
+    Action::ExecuteAction();
     result_.tested_macros.assign(tested_.begin(), tested_.end());
     for (const auto& word : preprocessor.getIdentifierTable()) {
       result_.words.push_back(word.getKey().str());
@@ -30,22 +35,45 @@ class ReadWords : public clang::PreprocessOnlyAction {
   std::set<std::string> tested_;
 };
 
-/// GeneratePCHAction would write a file.
-class Precompile : public clang::ASTFrontendAction {
+/// Clang would leave the virtual functions of templates to every file that uses the header.
+class InstantiateVirtuals : public clang::SemaConsumer {
  public:
-  [[nodiscard]] std::string output() const { return {buffer_->Data.begin(), buffer_->Data.end()}; }
+  void InitializeSema(clang::Sema& sema) override { sema_ = &sema; }
+  void HandleTranslationUnit(clang::ASTContext& /*context*/) override {
+    while (sema_->DefineUsedVTables()) {
+      sema_->PerformPendingInstantiations();
+    }
+  }
+
+ private:
+  clang::Sema* sema_ = nullptr;
+};
+
+/// GeneratePCHAction would write beside its output, and then rename.
+class Precompile : public WithWords<clang::ASTFrontendAction> {
+ public:
+  Precompile(const HostJob& job, HostResult& result) : WithWords(result), job_(job) {}
+
+  [[nodiscard]] std::string_view output() const {
+    return {buffer_->Data.data(), buffer_->Data.size()};
+  }
 
  protected:
   std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& compiler,
                                                         llvm::StringRef /*file*/) override {
-    return std::make_unique<clang::PCHGenerator>(
+    std::vector<std::unique_ptr<clang::ASTConsumer>> consumers;
+    consumers.push_back(skip_bodies(job_.unread_headers));
+    consumers.push_back(std::make_unique<InstantiateVirtuals>());
+    consumers.push_back(std::make_unique<clang::PCHGenerator>(
         compiler.getPreprocessor(), compiler.getModuleCache(), "header.pch", "", buffer_,
         compiler.getCodeGenOpts(), compiler.getFrontendOpts().ModuleFileExtensions,
-        /*AllowASTWithErrors=*/false, /*IncludeTimestamps=*/false);
+        /*AllowASTWithErrors=*/false, /*IncludeTimestamps=*/false));
+    return std::make_unique<clang::MultiplexConsumer>(std::move(consumers));
   }
   clang::TranslationUnitKind getTranslationUnitKind() override { return clang::TU_Prefix; }
 
  private:
+  const HostJob& job_;
   std::shared_ptr<clang::PCHBuffer> buffer_ = std::make_shared<clang::PCHBuffer>();
 };
 
@@ -54,19 +82,26 @@ class Precompile : public clang::ASTFrontendAction {
 HostResult read_words(const HostJob& job) {
   HostResult result;
   Compilation compilation(job);
-  ReadWords action(result);
+  WithWords<clang::PreprocessOnlyAction> action(result);
   compilation.run(action);
   result.inputs = compilation.inputs();
   return result;
 }
 
 HostResult precompile(const HostJob& job) {
+  HostResult result;
   Compilation compilation(job);
-  compilation.compiler().getLangOpts().CompilingPCH = true;
-  compilation.compiler().getLangOpts().PCHInstantiateTemplates = true;
-  Precompile action;
+  clang::CompilerInstance& compiler = compilation.compiler();
+  compiler.getLangOpts().CompilingPCH = true;
+  compiler.getLangOpts().PCHInstantiateTemplates = true;
+  compiler.getFrontendOpts().SkipFunctionBodies = true;
+  // The caller ends this process afterwards, which is quicker.
+  compiler.getFrontendOpts().DisableFree = true;
+  Precompile action(job, result);
   compilation.run(action);
-  return {.output = action.output(), .inputs = compilation.inputs()};
+  File::open(job.header_file, O_WRONLY).write(action.output());
+  result.inputs = compilation.inputs();
+  return result;
 }
 
 }  // namespace opforge::internal

@@ -9,6 +9,7 @@ namespace opforge::internal {
 
 /// Only preprocesses, for the words and the tested macros.
 HostResult read_words(const HostJob& job);
+/// Gives those too. It frees no memory, so the process should end afterwards.
 HostResult precompile(const HostJob& job);
 HostResult compile_for_host(const HostJob& job);
 /// PTX of the kept instances, and how it lays out their types.

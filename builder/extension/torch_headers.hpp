@@ -1,0 +1,19 @@
+#pragma once
+
+#include "builder/generate/op_source.hpp"
+
+namespace opforge::internal {
+
+// What is worth precompiling of PyTorch's headers. A wrong guess here costs only time.
+
+/// The largest of them that the file includes anyway.
+std::optional<std::string> heavy_header_of(const OpSource& source);
+
+/// Parts of the paths of headers that most extensions include, and call nothing of. A lean
+/// precompiled header lacks the bodies of their functions, and is made in half the time.
+Strings rarely_called_headers();
+
+/// Whether the file seems to call something in those.
+bool calls_rare_headers(const OpSource& source);
+
+}  // namespace opforge::internal
