@@ -29,7 +29,9 @@ def compare(ours: Contender, theirs: Contender) -> None:
         kernel: [statistics.median(turn[who][kernel] for turn in turns) for who in range(2)]
         for kernel in turns[0][0]
     }
-    rows = [(name, f"{a:,.1f} µs", f"{b:,.1f} µs", f"{b / a:.3f}") for name, (a, b) in times.items()]
+    rows = [
+        (name, f"{a:,.1f} µs", f"{b:,.1f} µs", f"{b / a:.3f}") for name, (a, b) in times.items()
+    ]
     print_table(("Kernel", "opforge", "nvcc", "Ratio"), rows)
     mean = statistics.geometric_mean(b / a for a, b in times.values())
     print(f"The geometric mean of the {len(times)} ratios is {mean:.3f}.\n")

@@ -53,13 +53,14 @@ std::string encode_blob(const Digest& key, const Blob& blob) {
   return bytes;
 }
 
-std::optional<Blob> decode_blob(const Digest& key, std::string_view bytes) {
+std::optional<Blob> decode_blob(const Digest& key, std::string bytes) {
   const auto header = header_of(key, bytes);
   auto labels = decode_labels(key, bytes);
   if (!header || !labels || header->checksum != checksum_of(bytes)) {
     return std::nullopt;
   }
-  return Blob{std::move(*labels), std::string(bytes.substr(sizeof(Header) + header->labels_size))};
+  bytes.erase(0, sizeof(Header) + header->labels_size);
+  return Blob{std::move(*labels), std::move(bytes)};
 }
 
 std::optional<Labels> decode_labels(const Digest& key, std::string_view head) {

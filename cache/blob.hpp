@@ -45,7 +45,7 @@ inline constexpr std::size_t blob_head_size = 8192;
 std::string encode_blob(const Digest& key, const Blob& blob);
 
 /// Nothing unless `bytes` is a whole, unaltered blob for `key`.
-std::optional<Blob> decode_blob(const Digest& key, std::string_view bytes);
+std::optional<Blob> decode_blob(const Digest& key, std::string bytes);
 
 /// The labels in the start of a blob, with no check of the rest.
 std::optional<Labels> decode_labels(const Digest& key, std::string_view head);

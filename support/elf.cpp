@@ -34,13 +34,18 @@ std::optional<std::string> build_id_in(std::string_view notes) {
   return std::nullopt;
 }
 
+std::optional<Elf64_Ehdr> header_of(const File& file) {
+  const auto header = record_at<Elf64_Ehdr>(file.read(0, sizeof(Elf64_Ehdr)), 0);
+  const bool is_elf = header && std::memcmp(header->e_ident, ELFMAG, SELFMAG) == 0;
+  return is_elf && header->e_ident[EI_CLASS] == ELFCLASS64 ? header : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string> read_section(const Path& path, std::string_view name) {
   const File file = File::open(path, O_RDONLY);
-  const auto header = record_at<Elf64_Ehdr>(file.read(0, sizeof(Elf64_Ehdr)), 0);
-  if (!header || std::memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 ||
-      header->e_ident[EI_CLASS] != ELFCLASS64) {
+  const auto header = header_of(file);
+  if (!header) {
     return std::nullopt;
   }
   const std::string table = file.read(header->e_shoff, header->e_shnum * sizeof(Elf64_Shdr));
@@ -61,9 +66,8 @@ std::optional<std::string> read_section(const Path& path, std::string_view name)
 std::string library_identity(const Path& library) {
   const File file = File::open(library, O_RDONLY);
   const FileStatus status = file.status();
-  const auto header = record_at<Elf64_Ehdr>(file.read(0, sizeof(Elf64_Ehdr)), 0);
-  if (!header || std::memcmp(header->e_ident, ELFMAG, SELFMAG) != 0 ||
-      header->e_ident[EI_CLASS] != ELFCLASS64) {
+  const auto header = header_of(file);
+  if (!header) {
     fail(ErrorCode::io, "{} is not a 64-bit shared library", library.native());
   }
   // Sections, not segments: in NVIDIA's 12.0 wheel the note segment points at the wrong bytes.

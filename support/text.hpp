@@ -21,6 +21,8 @@ Strings split(std::string_view text, std::string_view separators);
 std::string join(const Strings& pieces, std::string_view separator);
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
+/// Whether `word` is in `words`, where each stands between spaces.
+bool is_among(std::string_view word, std::string_view words);
 bool is_identifier_character(char character);
 bool is_identifier(std::string_view text);
 

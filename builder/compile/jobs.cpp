@@ -45,7 +45,7 @@ void apply(const Slice& slice, NvrtcJob& job) {
   for (const auto& [name, text] : slice.files) {
     job.headers[name] = text;
   }
-  const std::string address = job.is_described ? "&" + slice.entry : job.entry;
+  const std::string address = job.kind == NvrtcJob::Kind::described ? "&" + slice.entry : job.entry;
   job.source = slice.preamble + replace_all(job.source, std::exchange(job.entry, address), address);
   // nvcc lets device code use constexpr functions and constants that are not marked for it.
   add_option(job, "--device-as-default-execution-space");
@@ -112,12 +112,12 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
                    const std::optional<Slice>& slice) {
   NvrtcJob job = plain_job(request, toolchain);
   job.entry = request.address();
-  job.is_extension = request.kind == SourceKind::extension;
-  job.is_described = !job.is_extension;
-  if (job.is_extension) {
+  job.kind =
+      request.kind == SourceKind::extension ? NvrtcJob::Kind::extension : NvrtcJob::Kind::described;
+  if (job.kind == NvrtcJob::Kind::extension) {
     job.options.emplace_back("--disable-warnings");  // They would bury its errors.
   }
-  if (job.is_extension && request.variant.starts_with(trial_prefix) &&
+  if (job.kind == NvrtcJob::Kind::extension && request.variant.starts_with(trial_prefix) &&
       toolchain.nvrtc.abilities.version >= CudaVersion{12, 8}) {
     job.options.emplace_back("--fdevice-syntax-only");
   }
@@ -132,9 +132,10 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
   for (std::string& option : job.options) {
     option = option.starts_with("-D") ? spelled_for_nvrtc(option) : option;
   }
-  std::string before = job.is_described ? "#include \"prelude/describe.cuh\"\n" : "";
+  std::string before =
+      job.kind == NvrtcJob::Kind::described ? "#include \"prelude/describe.cuh\"\n" : "";
   // An extension gets no more than nvcc would give it.
-  if (job.is_described && may_lack_half_arithmetic(job)) {
+  if (job.kind == NvrtcJob::Kind::described && may_lack_half_arithmetic(job)) {
     before += emulation_line;
   }
   if (request.entry == templates_entry) {

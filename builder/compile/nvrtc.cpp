@@ -182,7 +182,7 @@ class Program {
 };
 
 Strings names_of(const NvrtcJob& job) {
-  return job.is_extension ? split(job.entry, "\n") : Strings{job.entry};
+  return job.kind == NvrtcJob::Kind::extension ? split(job.entry, "\n") : Strings{job.entry};
 }
 
 /// ptxas knows only the lines of the PTX. A second compile, with line information, gives the
@@ -233,7 +233,7 @@ Strings NvrtcJob::encode() const {
                     source,
                     entry,
                     pack_fields(options),
-                    formatted("{:d}{:d}", is_described, is_extension)};
+                    std::to_string(static_cast<int>(kind))};
   for (const auto& [name, text] : headers) {
     fields.push_back(name);
     fields.push_back(text);
@@ -247,8 +247,7 @@ NvrtcJob NvrtcJob::decode(const Strings& fields) {
                .source = fields.at(2),
                .entry = fields.at(3),
                .options = unpack_fields(fields.at(4)).value_or(Strings{}),
-               .is_described = fields.at(5).starts_with("1"),
-               .is_extension = fields.at(5).ends_with("1")};
+               .kind = static_cast<Kind>(parse_integer(fields.at(5)).value_or(0))};
   for (std::size_t at = 6; at < fields.size(); at += 2) {
     job.headers.emplace(fields[at], fields.at(at + 1));
   }
@@ -273,7 +272,7 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   const Nvrtc nvrtc = loaded(job.library);
   Program program(nvrtc, job);
   Strings names = names_of(job);
-  if (job.is_described) {
+  if (job.kind == NvrtcJob::Kind::described) {
     names.push_back(description_of(job.entry));
   }
   try {
@@ -296,11 +295,11 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
                     .nvrtc_version = nvrtc.version,
                     .nvrtc_identity = nvrtc.identity};
   const std::string ptx = program.ptx();
-  if (!job.is_extension) {
+  if (job.kind != NvrtcJob::Kind::extension) {
     read_signature(ptx, artifact);
   }
   read_resources(program.log(), artifact);
-  if (job.is_described) {
+  if (job.kind == NvrtcJob::Kind::described) {
     read_parameters(program.lowered(description_of(job.entry)), artifact);
     read_writes(ptx, artifact);
     read_variables(ptx, artifact);

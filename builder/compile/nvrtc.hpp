@@ -26,16 +26,21 @@ struct NvrtcAbilities {
 
 /// One call of NVRTC.
 struct NvrtcJob {
+  enum class Kind : std::uint8_t {
+    plain,
+    /// It is a user's, and has prelude/describe.cuh. `entry` is the kernel's address.
+    described,
+    /// `entry` is the addresses of kernels and variables, one on each line.
+    extension,
+  };
+
   Path library;
   Target target;
   std::string source;
   std::string entry;
   Strings options;
   std::map<std::string, std::string> headers;
-  /// It is a user's, and has prelude/describe.cuh. `entry` is then the kernel's address.
-  bool is_described = false;
-  /// `entry` is the addresses of kernels and variables, one on each line.
-  bool is_extension = false;
+  Kind kind = Kind::plain;
 
   [[nodiscard]] Strings encode() const;
   static NvrtcJob decode(const Strings& fields);

@@ -76,17 +76,14 @@ std::vector<Unit> read_units(const ExtensionPlan& plan) {
   return units;
 }
 
-bool calls_rare_headers(const std::vector<Unit>& units) {
-  return std::ranges::any_of(units, [](const Unit& each) { return internal::calls_rare_headers(*each.source); });
-}
-
 class Build {
  public:
   Build(Resolver& resolver, const ExtensionPlan& plan, const Kit& kit)
       : plan_(plan),
         kit_(kit),
         files_(read_units(plan)),
-        host_(resolver.cache(), kit, plan.folder, plan.cuda.has_value(), !calls_rare_headers(files_)),
+        host_(resolver.cache(), kit, plan.folder, plan.cuda.has_value(),
+              std::ranges::none_of(files_, calls_rare_headers)),
         device_(resolver, host_, kit) {}
 
   /// The fields are its inputs and the module.
@@ -205,8 +202,8 @@ Digest key_of(const ExtensionPlan& plan, const Kit& kit) {
 
 void build_extension(Resolver& resolver, const ExtensionPlan& plan) {
   const Kit kit = find_kit(plan.cuda);
-  const Strings missing =
-      kit.all_missing(plan.cuda || std::ranges::any_of(plan.sources, &ExtensionPlan::Source::is_cuda));
+  const Strings missing = kit.all_missing(
+      plan.cuda || std::ranges::any_of(plan.sources, &ExtensionPlan::Source::is_cuda));
   try {
     if (!missing.empty()) {
       throw Error(ErrorCode::no_compiler, join(missing, "\n"));

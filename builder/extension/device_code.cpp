@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/generate/outline.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 
@@ -10,10 +11,6 @@ namespace opforge::internal {
 namespace {
 
 using Group = std::vector<const Instance*>;
-
-std::string template_of(const Instance& instance) {
-  return instance.name.substr(0, instance.name.find('<'));
-}
 
 Strings names_of(const Instance& instance) {
   Strings words = split(instance.address, "<>(),&* ");
@@ -114,12 +111,12 @@ std::string DeviceCode::sort_out(DeviceUnit& unit, Compiler& compiler) const {
   const auto failure = samples.empty() || (is_whole && !reason.empty())
                            ? std::nullopt
                            : trial(unit, samples, compiler);
-  std::set<std::string> refused;
+  std::set<std::string_view> refused;
   if (failure) {
     reason = *failure;
-    std::map<std::string, Group> by_template;
+    std::map<std::string_view, Group> by_template;
     for (const Instance* sample : samples) {
-      by_template[template_of(*sample)].push_back(sample);
+      by_template[template_of(sample->name)].push_back(sample);
     }
     for (const auto& [name, group] : by_template) {
       if (is_whole || by_template.size() == 1 || trial(unit, group, compiler)) {
@@ -128,7 +125,7 @@ std::string DeviceCode::sort_out(DeviceUnit& unit, Compiler& compiler) const {
     }
   }
   const auto is_refused = [&](const Instance& each) {
-    return each.address.empty() || refused.contains(template_of(each));
+    return each.address.empty() || refused.contains(template_of(each.name));
   };
   const bool with_cub = std::ranges::any_of(
       list, [&](const auto& each) { return is_cubs(each) && is_refused(each); });

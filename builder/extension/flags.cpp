@@ -8,11 +8,6 @@ namespace opforge::internal {
 
 namespace {
 
-/// `names` has a blank on either side of each.
-bool is_among(std::string_view name, std::string_view names) {
-  return names.find(formatted(" {} ", name)) != std::string_view::npos;
-}
-
 class Words {
  public:
   explicit Words(const Strings& words) : words_(words) {}

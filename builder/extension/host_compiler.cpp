@@ -76,7 +76,8 @@ HostResult Clang::run(const std::string& command, const HostJob& job) {
   return result;
 }
 
-HostCompiler::HostCompiler(Cache& cache, const Kit& kit, Path folder, bool with_cuda, bool tries_lean)
+HostCompiler::HostCompiler(Cache& cache, const Kit& kit, Path folder, bool with_cuda,
+                           bool tries_lean)
     : cache_(cache),
       kit_(kit),
       folder_(std::move(folder)),
@@ -179,7 +180,8 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::precompiled(const Host
     const std::size_t size = parse_size(payload.substr(0, line)).value_or(0);
     HostResult facts = HostResult::decode(expect_fields(payload.substr(line + 1, size), 1));
     if (facts.inputs.are_current()) {
-      header = std::make_shared<Header>(std::move(facts), MemoryFile(payload.substr(line + 1 + size)));
+      header =
+          std::make_shared<Header>(std::move(facts), MemoryFile(payload.substr(line + 1 + size)));
     }
     return header != nullptr;
   };
@@ -216,7 +218,7 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit
       }
     }
     append(job.arguments, unit.is_cuda ? Strings{"--cuda-host-only"} : Strings{"-x", "c++"});
-    append(job.arguments, {"-include", name, own_file("empty.hpp")});
+    append(job.arguments, {"-include", name, own_file("header_end.hpp")});
     const auto heeds_more = [&](const HostResult& facts) {
       const std::size_t known = heeded.size();
       for (const std::string& macro : others) {
@@ -231,7 +233,10 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit
         heeds_more(cached("words", job, labels, "", [&] { return clang.run("words", job); }))) {
       continue;
     }
-    job.unread_headers = is_lean ? rarely_called_headers() : Strings();
+    if (is_lean) {
+      job.unread_headers = rarely_called_headers();
+      job.read_headers = headers_of_common_ops();
+    }
     if (auto header = precompiled(job, labels, clang); !heeds_more(header->facts)) {
       return header;
     }
@@ -274,9 +279,8 @@ std::optional<HostResult> HostCompiler::with_header(const Unit& unit, HostJob jo
     return std::nullopt;
   }
   job.tested_macros = header->facts.tested_macros;
-  job.arguments.insert(
-      job.arguments.begin(),
-      {"-Xclang", "-fno-validate-pch", "-Xclang", "-include-pch", "-Xclang", header->file.path()});
+  job.arguments.insert(job.arguments.begin(), {"-Xclang", "-fno-validate-pch", "-Xclang",
+                                               "-include-pch", "-Xclang", header->file.path()});
   try {
     HostResult result = clang.run("host", job);
     result.inputs.add(header->facts.inputs);
@@ -301,7 +305,8 @@ HostResult HostCompiler::object_of(const Unit& unit, Clang& clang) {
   const auto make = [&] {
     auto result = with_header(unit, job, tries_lean_, clang);
     if (result && !result->missing_body.empty()) {
-      log_debug("{} needs {}, which the lean header lacks", unit.path.native(), result->missing_body);
+      log_debug("{} needs {}, which the lean header lacks", unit.path.native(),
+                result->missing_body);
       result = with_header(unit, job, /*is_lean=*/false, clang);
     }
     return result ? std::move(*result) : clang.run("host", job);

@@ -25,8 +25,10 @@ struct HostJob {
   Strings tested_macros;
   /// For the GPU's code: the symbols of the instances to keep.
   Strings kept;
-  /// For precompiling: parts of the paths of headers whose functions' bodies are left out.
+  /// For precompiling: parts of the paths of headers whose functions' bodies are left out, and
+  /// of the exceptions among them.
   Strings unread_headers;
+  Strings read_headers;
   /// For precompiling: the file that gets the header, which is too large to be copied about.
   Path header_file;
 
@@ -39,6 +41,8 @@ struct HostResult {
   std::string output;
   Inputs inputs;
   Instances instances;
+  /// Those of templates, as an Outline spells them: `ns::scale<float, 4>`.
+  Strings launched;
   /// Of a header: every name in it, and the macros that it tests.
   Strings words;
   Strings tested_macros;

@@ -132,6 +132,24 @@ void add_cuda(Kit& kit, CudaVersion wanted) {
   }
 }
 
+/// Such as `lib/python3.12`.
+Path python_folder_of(const PythonPackage& torch) {
+  return torch.path.parent_path().parent_path();
+}
+
+std::optional<Path> python_headers_for(const PythonPackage& torch) {
+  const Path python = python_folder_of(torch);
+  const Path home = python.parent_path().parent_path();
+  // A virtual environment has them where its Python is from.
+  for (const Path& prefix : {home, real_path(home / "bin/python").parent_path().parent_path(),
+                             prefix_on_path("python3").value_or(home), Path("/usr")}) {
+    if (const Path folder = prefix / "include" / python.filename(); is_file(folder / "Python.h")) {
+      return folder;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Strings Kit::all_missing(bool uses_cuda) const {
@@ -153,25 +171,29 @@ Kit find_kit(const std::optional<CudaVersion>& wanted) {
   return kit;
 }
 
+std::optional<CudaVersion> cuda_of(const PythonPackage& torch) {
+  const auto major = integer_after(torch.cuda_version, "");
+  const auto minor = integer_after(torch.cuda_version, ".").value_or(0);
+  return major ? std::optional(CudaVersion::from_number((1000 * *major) + (10 * minor)))
+               : std::nullopt;
+}
+
+Paths include_folders_of(const PythonPackage& torch) {
+  Paths folders = {torch.path / "include", torch.path / "include/torch/csrc/api/include"};
+  if (const auto python = python_headers_for(torch)) {
+    folders.push_back(*python);
+  }
+  return folders;
+}
+
 Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
   if (!torch) {
     return {"PyTorch was not found. Run: pip install torch"};
   }
-  const auto major = integer_after(torch->cuda_version, "");
-  const auto minor = integer_after(torch->cuda_version, ".").value_or(0);
-  const auto cuda = CudaVersion::from_number((1000 * major.value_or(0)) + (10 * minor));
-  Strings missing = find_kit(major ? std::optional(cuda) : std::nullopt).all_missing(true);
-  // A virtual environment has them where its Python is from.
-  const Path python = torch->path.parent_path().parent_path();
-  const Path home = python.parent_path().parent_path();
-  const auto has_headers = [&](const Path& prefix) {
-    return is_file(prefix / "include" / python.filename() / "Python.h");
-  };
-  if (python.filename().native().starts_with("python3.") && !has_headers(home) &&
-      !has_headers(real_path(home / "bin/python").parent_path().parent_path()) &&
-      !has_headers(prefix_on_path("python3").value_or(home)) && !has_headers("/usr")) {
-    missing.push_back(
-        formatted("Python.h was not found. Install {}-dev.", python.filename().native()));
+  Strings missing = find_kit(cuda_of(*torch)).all_missing(/*uses_cuda=*/true);
+  const std::string python = python_folder_of(*torch).filename();
+  if (python.starts_with("python3.") && !python_headers_for(*torch)) {
+    missing.push_back(formatted("Python.h was not found. Install {}-dev.", python));
   }
   return missing;
 }

@@ -29,6 +29,11 @@ struct Kit {
 /// `wanted` is PyTorch's release of CUDA. A PyTorch for the CPU has none.
 Kit find_kit(const std::optional<CudaVersion>& wanted);
 
+/// Nothing for a PyTorch without CUDA.
+std::optional<CudaVersion> cuda_of(const PythonPackage& torch);
+/// Those of its own headers, and of Python's if they are there.
+Paths include_folders_of(const PythonPackage& torch);
+
 /// All that a CUDA extension for this PyTorch lacks, as sentences.
 Strings missing_for_extensions(const std::optional<PythonPackage>& torch);
 

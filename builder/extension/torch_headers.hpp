@@ -1,6 +1,6 @@
 #pragma once
 
-#include "builder/generate/op_source.hpp"
+#include "builder/extension/host_compiler.hpp"
 
 namespace opforge::internal {
 
@@ -12,8 +12,10 @@ std::optional<std::string> heavy_header_of(const OpSource& source);
 /// Parts of the paths of headers that most extensions include, and call nothing of. A lean
 /// precompiled header lacks the bodies of their functions, and is made in half the time.
 Strings rarely_called_headers();
+/// The exceptions among those.
+Strings headers_of_common_ops();
 
 /// Whether the file seems to call something in those.
-bool calls_rare_headers(const OpSource& source);
+bool calls_rare_headers(const Unit& unit);
 
 }  // namespace opforge::internal

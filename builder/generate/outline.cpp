@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -12,6 +14,20 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TemplateParameter, name, type, fallback)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutlineKernel, name, file, line, parameters, template_parameters,
                                    overload, torch_types, instances)
 // NOLINTEND(misc-use-internal-linkage)
+
+void OutlineKernel::add_instance(std::string arguments, bool is_dispatched) {
+  if (is_dispatched && !torch_types) {
+    arguments = replace_all(replace_all(arguments, "c10::Half", "__half"), "c10::BFloat16",
+                            "__nv_bfloat16");
+  }
+  if (std::ranges::count(instances, arguments) == 0) {
+    instances.push_back(std::move(arguments));
+  }
+}
+
+std::string_view template_of(std::string_view instance) {
+  return trim(instance.substr(0, instance.find('<')), ": ");
+}
 
 std::string Outline::encode() const {
   const nlohmann::json outline = {{"format", 1},

@@ -45,7 +45,14 @@ struct OutlineKernel {
   bool torch_types = false;
   /// The template arguments that the source itself uses, each as `<float, 4>`.
   Strings instances;
+
+  /// Unless it is there. `is_dispatched` says that the source uses PyTorch's dispatch macros, whose
+  /// 16-bit types then become CUDA's for a kernel that takes those.
+  void add_instance(std::string arguments, bool is_dispatched);
 };
+
+/// `ns::scale` for `::ns::scale<float, 4>`.
+std::string_view template_of(std::string_view instance);
 
 /// What a source offers.
 struct Outline {

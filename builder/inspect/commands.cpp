@@ -114,10 +114,6 @@ void add_instances(const Program& program, const Inspection& inspection,
   }
 }
 
-std::string_view template_of(std::string_view instance) {
-  return trim(instance.substr(0, instance.find('<')), ": ");
-}
-
 /// The declarations of every kernel that has the entry's name.
 Indexes kernels_named(const Program& program, std::string_view entry) {
   const std::string_view name = template_of(entry);
@@ -237,11 +233,8 @@ Outline make_outline(const Inspection& inspection, bool with_instances) {
     OutlineKernel& listed = outline.kernels.emplace_back(kernel.outline);
     listed.overload = counts[listed.name] > 1 ? kernel.signature : "";
     listed.torch_types = takes_torch_types(program, kernel, dispatched);
-    for (std::string& instance : listed.instances) {
-      if (!listed.torch_types && !dispatched.empty()) {
-        instance = replace_all(replace_all(instance, "c10::Half", "__half"), "c10::BFloat16",
-                               "__nv_bfloat16");
-      }
+    for (std::string& instance : std::exchange(listed.instances, {})) {
+      listed.add_instance(std::move(instance), !dispatched.empty());
     }
   }
   return outline;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/generate/outline.hpp"
 #include "builder/inspect/blanking.hpp"
 #include "builder/sources/include_scanner.hpp"
 #include "builder/sources/prelude.hpp"
@@ -181,7 +182,7 @@ bool add_cub_kernels(const Inspection& inspection, const Strings& instances, Sli
   std::set<std::string_view> kernels;
   std::string& root = library.files[library.root];
   for (const std::string_view instance : instances) {
-    const std::string_view qualified = trim(instance.substr(0, instance.find('<')), ": ");
+    const std::string_view qualified = template_of(instance);
     const std::string_view kernel = qualified.substr(qualified.rfind(':') + 1);
     if (kernel == "EmptyKernel" && instances.size() > 1 && inspection.nvrtc.major > 12) {
       continue;  // The other kernels' headers bring it.

@@ -174,14 +174,4 @@ std::size_t after_angles(const TokenStream& stream, const Declarations& declarat
   return nowhere;
 }
 
-bool is_among(std::string_view word, std::string_view words) {
-  for (auto at = words.find(word); !word.empty() && at != std::string_view::npos;
-       at = words.find(word, at + 1)) {
-    if (at > 0 && words[at - 1] == ' ' && words.substr(at + word.size()).starts_with(' ')) {
-      return true;
-    }
-  }
-  return false;
-}
-
 }  // namespace opforge::internal

@@ -82,7 +82,4 @@ Declarations split_declarations(const TokenStream& stream);
 std::size_t after_angles(const TokenStream& stream, const Declarations& declarations,
                          std::size_t open);
 
-/// Whether `word` is in `words`, where each stands between spaces.
-bool is_among(std::string_view word, std::string_view words);
-
 }  // namespace opforge::internal

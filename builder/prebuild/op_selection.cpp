@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "builder/extension/launched_instances.hpp"
 #include "builder/generate/kernel_name.hpp"
 #include "builder/generate/module_contents.hpp"
 #include "builder/service/record.hpp"
@@ -45,7 +46,7 @@ OpToBuild open_op(Resolver& resolver, std::shared_ptr<const OpSource> source, bo
   OpToBuild op{.source = std::move(source)};
   op.variants = op.source->variants();
   if (!op.source->has_manifest()) {
-    op.outline = outline_of(resolver, *op.source, OutlineDepth::instances);
+    op.outline = outline_with_instances(resolver, *op.source);
     op.variants = variants_in(*op.source, *op.outline);
     if (const Strings idle = idle_templates(*op.outline); all_kernels && !idle.empty()) {
       op.variants.push_back(templates_variant());

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "builder/extension/launched_instances.hpp"
 #include "builder/generate/kernel_name.hpp"
 #include "builder/generate/module_contents.hpp"
-#include "builder/service/outlines.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -111,7 +111,7 @@ std::vector<CheckedKernel> kernels_of(const DeviceUnit& unit) {
     if (instance.is_variable) {
       continue;
     }
-    const std::string name = instance.name.substr(0, instance.name.find('<'));
+    const std::string name(template_of(instance.name));
     const auto [entry, is_new] = by_place.emplace(instance.place + name, kernels.size());
     if (is_new) {
       const std::size_t colon = instance.place.rfind(':');
@@ -162,7 +162,7 @@ CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOpt
   CheckResult result;
   try {
     if (!op->has_manifest()) {
-      result.kernels = kernels_of(*op, outline_of(resolver, *op, OutlineDepth::instances));
+      result.kernels = kernels_of(*op, outline_with_instances(resolver, *op));
     }
   } catch (const Error& error) {
     const auto problems = errors_in(error.what(), op->sources());

@@ -1,8 +1,8 @@
 #include "builder/report/generated_sources.hpp"
 
 #include "builder/compile/jobs.hpp"
+#include "builder/extension/launched_instances.hpp"
 #include "builder/generate/kernel_name.hpp"
-#include "builder/service/outlines.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -36,7 +36,7 @@ Strings generated_sources(Resolver& resolver, const OpSource& op, const Strings&
   std::optional<Outline> outline;
   std::vector<Variant> variants = op.variants();
   if (!op.has_manifest()) {
-    outline = outline_of(resolver, op, OutlineDepth::instances);
+    outline = outline_with_instances(resolver, op);
     variants = variants_in(op, *outline);
     if (!idle_templates(*outline).empty()) {
       variants.push_back(templates_variant());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/extension/launched_instances.hpp"
 #include "builder/generate/kernel_name.hpp"
 #include "builder/runtime/placement.hpp"
 #include "builder/service/record.hpp"
@@ -41,7 +42,7 @@ const std::optional<Outline>& Module::outline() {
 std::vector<Variant> Module::variants() {
   return source_->has_manifest()
              ? source_->variants()
-             : variants_in(*source_, outline_of(*resolver_, *source_, OutlineDepth::instances));
+             : variants_in(*source_, outline_with_instances(*resolver_, *source_));
 }
 
 std::shared_ptr<LazyKernel> Module::kernel(std::string_view name) {

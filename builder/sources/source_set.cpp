@@ -201,6 +201,7 @@ SourceSet collect_sources(const Path& root, const IncludeSearch& search) {
   }
   SourceSet set = collector.finish();
   set.root = *name;
+  set.include_folders = search.include_folders;
   return set;
 }
 

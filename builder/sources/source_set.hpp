@@ -25,6 +25,8 @@ struct SourceSet {
   Digest digest;
   /// Paths by name, to put back into the compiler's messages. No key depends on them.
   std::map<std::string, Path> paths;
+  /// Where its headers were looked for. No key depends on them either.
+  Paths include_folders;
 
   /// Whether any file has this text, in a comment or not.
   [[nodiscard]] bool mentions(std::string_view text) const;

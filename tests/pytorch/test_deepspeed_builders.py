@@ -138,6 +138,18 @@ def test_deepspeeds_cuda_ops_need_a_gpu_and_no_nvcc(monkeypatch):
     assert builder.installed_cuda_version() == tuple(map(int, torch.version.cuda.split(".")))
 
 
+def test_an_op_that_only_the_c_compiler_can_build_is_compatible(monkeypatch):
+    from deepspeed.ops.op_builder.cpu_lion import CPULionBuilder
+
+    if problem := own_ops.missing_host_tools():
+        pytest.skip(problem)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(own_ops._native, "missing_for_extensions", lambda _: ["no inspector"])
+    assert own_ops.obstacle(CPULionBuilder()) is None
+    monkeypatch.setenv("OPFORGE_EXTENSIONS", "strict")
+    assert own_ops.obstacle(CPULionBuilder()) == "no inspector"
+
+
 def test_verify_builds_deepspeeds_own_op_and_the_report_remembers(capsys, monkeypatch, tmp_path):
     class Small(builder.OpBuilder):
         def absolute_name(self):

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import opforge
 import pytest
-from extensions import build, build_text, call, instances, program
+import torch
+from extensions import build, build_text, built_by_clang, call, instances, program
 
+FORMAT_1 = str(Path(__file__).parents[1] / "data/format-1/extension.so")
 KERNEL = """
 __global__ void set(int* x) {{ *x = {0}; }}
 extern "C" int launch(int* x) {{ set<<<1, 1>>>(x); return cudaGetLastError(); }}
@@ -100,6 +102,19 @@ def test_a_module_is_prebuilt_with_no_gpu(tmp_path):
     assert "has no device code that opforge built" in foreign.stderr
 
 
+def test_a_module_of_format_1_is_listed_and_prebuilt():
+    assert instances(FORMAT_1) == ["add<int>"]
+    assert "sm_80: builds" in program("check", FORMAT_1, "--arch", "8.0").stdout
+
+
+def test_a_module_of_format_1_runs(cuda):
+    if not torch.version.cuda.startswith("13."):
+        pytest.skip("it is linked to CUDA 13's runtime")
+    total = torch.zeros(1, dtype=torch.int32, device=cuda)
+    assert [call(FORMAT_1, "launch", total) for _ in range(2)] == [0, 0]
+    assert total.item() == 1 + 2
+
+
 @pytest.mark.parametrize("through", ["the module", "a record"])
 def test_a_prebuilt_module_runs_without_a_compiler_or_the_variable(tmp_path, cuda, through):
     module = build_text(tmp_path, KERNEL.format(5))
@@ -169,6 +184,23 @@ def test_what_opforge_refuses_goes_to_nvcc(tmp_path, monkeypatch, capfd):
     (line,) = capfd.readouterr().err.splitlines()
     assert "goes to nvcc" in line
     assert "__managed__" in line
+
+
+def test_with_jit_off_nothing_goes_to_nvcc(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPFORGE_EXTENSIONS", "1")
+    monkeypatch.setenv("OPFORGE_JIT", "0")
+    with pytest.raises(RuntimeError, match="not in the cache, and OPFORGE_JIT=0"):
+        build_text(tmp_path, KERNEL.format(1))
+
+
+def test_clang_takes_a_dependent_template_without_its_keyword(tmp_path):
+    text = """
+        struct Doubler { template <int N> __device__ static int times(int x) { return N * x; } };
+        template <typename T, typename F>
+        __global__ void apply(int* x, F f) { *x = f(T::times<2>(*x)); }
+        void launch(int* x) { apply<Doubler><<<1, 1>>>(x, [] __device__(int y) { return y; }); }
+    """
+    assert built_by_clang(build_text(tmp_path, text)) == ["apply"]
 
 
 def test_an_openmp_construct_that_is_not_served_fails_the_build(tmp_path):

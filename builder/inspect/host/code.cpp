@@ -14,6 +14,7 @@
 #include "builder/inspect/host/registration.hpp"
 #include "builder/inspect/host/skipped_bodies.hpp"
 #include "builder/inspect/host/steps.hpp"
+#include "builder/inspect/types.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
@@ -36,7 +37,7 @@ class Generate : public clang::EmitLLVMOnlyAction {
     if (!consumers.front()) {
       return nullptr;
     }
-    consumers.push_back(skip_bodies(job_.unread_headers));
+    consumers.push_back(skip_bodies(job_));
     return std::make_unique<clang::MultiplexConsumer>(std::move(consumers));
   }
 
@@ -55,6 +56,7 @@ class Generate : public clang::EmitLLVMOnlyAction {
     const auto add = [&](llvm::StringRef own_symbol, const std::string& symbol) {
       if (const auto* declaration = getCodeGenerator()->GetDeclForMangledName(own_symbol)) {
         list.add(llvm::cast<clang::ValueDecl>(*declaration), symbol);
+        note_launch(declaration->getAsFunction());
       }
     };
     for (const std::string& symbol : job_.kept) {
@@ -71,6 +73,16 @@ class Generate : public clang::EmitLLVMOnlyAction {
   }
 
  private:
+  void note_launch(const clang::FunctionDecl* kernel) {
+    if (kernel != nullptr && kernel->getPrimaryTemplate() != nullptr) {
+      if (const auto arguments = Types(kernel->getASTContext()).spell(*kernel)) {
+        std::string name =
+            replace_all(kernel->getQualifiedNameAsString(), "(anonymous namespace)::", "");
+        result_.launched.push_back(name + *arguments);
+      }
+    }
+  }
+
   const HostJob& job_;
   HostResult& result_;
   std::unique_ptr<llvm::Module> module_;
@@ -146,16 +158,29 @@ HostResult compile_for_host(const HostJob& job) {
 }
 
 HostResult compile_for_gpu(const HostJob& job) {
-  HostResult result;
-  Compilation compilation(job);
-  Generate action(job, result);
-  compilation.run(action);
-  const auto module = action.take_module();
-  keep_only(*module, job.kept);
-  ask_for_precision(*module);
-  result.output = compilation.emit(*module);
-  result.inputs = compilation.inputs();
-  return result;
+  constexpr int most_rounds = 8;
+  Replacements replacements;
+  for (int round = 1;; ++round) {
+    HostResult result;
+    Compilation compilation(job, replacements);
+    Generate action(job, result);
+    try {
+      compilation.run(action);
+    } catch (const Error&) {
+      if (round < most_rounds && compilation.compiler().hasSourceManager() &&
+          add_template_keywords(compilation.compiler().getSourceManager(),
+                                compilation.messages().error_places(), replacements)) {
+        continue;
+      }
+      throw;
+    }
+    const auto module = action.take_module();
+    keep_only(*module, job.kept);
+    ask_for_precision(*module);
+    result.output = compilation.emit(*module);
+    result.inputs = compilation.inputs();
+    return result;
+  }
 }
 
 }  // namespace opforge::internal

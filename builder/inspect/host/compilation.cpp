@@ -4,6 +4,7 @@
 #include <clang/Driver/CreateInvocationFromArgs.h>
 #include <clang/Frontend/TextDiagnosticPrinter.h>
 #include <clang/Lex/HeaderSearchOptions.h>
+#include <clang/Lex/PreprocessorOptions.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/Module.h>
@@ -62,11 +63,29 @@ void add_error(const llvm::DiagnosticInfo* diagnostic, void* errors) {
   }
 }
 
+class Printer : public clang::TextDiagnosticPrinter {
+ public:
+  Printer(llvm::raw_ostream& stream, clang::DiagnosticOptions& options,
+          std::vector<clang::SourceLocation>& error_places)
+      : TextDiagnosticPrinter(stream, options), error_places_(error_places) {}
+
+  void HandleDiagnostic(clang::DiagnosticsEngine::Level level,
+                        const clang::Diagnostic& diagnostic) override {
+    if (level == clang::DiagnosticsEngine::Error && diagnostic.getLocation().isValid()) {
+      error_places_.push_back(diagnostic.getLocation());
+    }
+    TextDiagnosticPrinter::HandleDiagnostic(level, diagnostic);
+  }
+
+ private:
+  std::vector<clang::SourceLocation>& error_places_;
+};
+
 }  // namespace
 
 Messages::Messages() {
   options_.ShowColumn = true;
-  printer_ = std::make_unique<clang::TextDiagnosticPrinter>(stream_, options_);
+  printer_ = std::make_unique<Printer>(stream_, options_, places_);
 }
 
 llvm::IntrusiveRefCntPtr<clang::DiagnosticsEngine> Messages::engine() {
@@ -93,7 +112,7 @@ std::vector<const char*> enter_job(const HostJob& job) {
   return line;
 }
 
-Compilation::Compilation(const HostJob& job) {
+Compilation::Compilation(const HostJob& job, const Replacements& replacements) {
   add_targets();
   const auto memory = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
   for (const auto& [name, text] : module_files()) {
@@ -116,6 +135,10 @@ Compilation::Compilation(const HostJob& job) {
   invocation->getCodeGenOpts().DisableLLVMPasses = true;
   invocation->getFrontendOpts().DisableFree = false;
   invocation->getDiagnosticOpts().ShowCarets = false;  // Or it prints a count of errors.
+  for (const auto& [path, text] : replacements) {
+    invocation->getPreprocessorOpts().addRemappedFile(
+        path, llvm::MemoryBuffer::getMemBufferCopy(text, path).release());
+  }
   disk_ = llvm::makeIntrusiveRefCnt<WatchedDisk>(
       system_folders_of(invocation->getHeaderSearchOpts()), !job.unit.empty());
   compiler_ = std::make_unique<clang::CompilerInstance>(std::move(invocation));

@@ -4,6 +4,7 @@
 
 #include "builder/extension/host_job.hpp"
 #include "builder/inspect/host/file_system.hpp"
+#include "builder/inspect/host/lax_templates.hpp"
 
 namespace llvm {
 class Module;
@@ -20,9 +21,11 @@ class Messages {
   llvm::IntrusiveRefCntPtr<clang::DiagnosticsEngine> engine();
   /// Throws `compile_failed` with all of them, if any was an error.
   void check() const;
+  [[nodiscard]] const std::vector<clang::SourceLocation>& error_places() const { return places_; }
 
  private:
   std::string text_;
+  std::vector<clang::SourceLocation> places_;
   llvm::raw_string_ostream stream_{text_};
   clang::DiagnosticOptions options_;
   std::unique_ptr<clang::DiagnosticConsumer> printer_;
@@ -36,9 +39,10 @@ std::vector<const char*> enter_job(const HostJob& job);
 class Compilation {
  public:
   /// Throws `compile_failed` for an argument that Clang does not take.
-  explicit Compilation(const HostJob& job);
+  explicit Compilation(const HostJob& job, const Replacements& replacements = {});
 
   clang::CompilerInstance& compiler() { return *compiler_; }
+  [[nodiscard]] const Messages& messages() const { return messages_; }
   /// Throws `compile_failed` with Clang's messages.
   void run(clang::FrontendAction& action);
   /// Optimizes the module and makes an object file of it, or PTX for the GPU.

@@ -39,10 +39,14 @@ class WithWords : public Action {
 class InstantiateVirtuals : public clang::SemaConsumer {
  public:
   void InitializeSema(clang::Sema& sema) override { sema_ = &sema; }
-  void HandleTranslationUnit(clang::ASTContext& /*context*/) override {
-    while (sema_->DefineUsedVTables()) {
-      sema_->PerformPendingInstantiations();
+  /// At the header's last declaration, since Clang cannot instantiate after the end.
+  bool HandleTopLevelDecl(clang::DeclGroupRef group) override {
+    if (sema_->getSourceManager().isInMainFile((*group.begin())->getLocation())) {
+      do {
+        sema_->PerformPendingInstantiations();
+      } while (sema_->DefineUsedVTables());
     }
+    return true;
   }
 
  private:
@@ -62,7 +66,7 @@ class Precompile : public WithWords<clang::ASTFrontendAction> {
   std::unique_ptr<clang::ASTConsumer> CreateASTConsumer(clang::CompilerInstance& compiler,
                                                         llvm::StringRef /*file*/) override {
     std::vector<std::unique_ptr<clang::ASTConsumer>> consumers;
-    consumers.push_back(skip_bodies(job_.unread_headers));
+    consumers.push_back(skip_bodies(job_));
     consumers.push_back(std::make_unique<InstantiateVirtuals>());
     consumers.push_back(std::make_unique<clang::PCHGenerator>(
         compiler.getPreprocessor(), compiler.getModuleCache(), "header.pch", "", buffer_,

@@ -17,7 +17,7 @@ bool is_only_for_gpu(const clang::FunctionDecl& function) {
 
 class SkipBodies : public clang::ASTConsumer {
  public:
-  explicit SkipBodies(const Strings& unread_headers) : unread_headers_(unread_headers) {}
+  explicit SkipBodies(const HostJob& job) : job_(job) {}
 
   bool shouldSkipFunctionBody(clang::Decl* declaration) override {
     const clang::FunctionDecl* function = declaration->getAsFunction();
@@ -25,14 +25,15 @@ class SkipBodies : public clang::ASTConsumer {
       return false;
     }
     const clang::SourceManager& sources = function->getASTContext().getSourceManager();
-    const llvm::StringRef file = sources.getFilename(sources.getExpansionLoc(function->getLocation()));
-    return is_only_for_gpu(*function) ||
-           std::ranges::any_of(unread_headers_,
-                               [&](const std::string& part) { return file.contains(part); });
+    const llvm::StringRef file =
+        sources.getFilename(sources.getExpansionLoc(function->getLocation()));
+    const auto has = [&](const std::string& part) { return file.contains(part); };
+    return is_only_for_gpu(*function) || (std::ranges::any_of(job_.unread_headers, has) &&
+                                          std::ranges::none_of(job_.read_headers, has));
   }
 
  private:
-  const Strings& unread_headers_;
+  const HostJob& job_;
 };
 
 bool was_skipped(const clang::FunctionDecl* function) {
@@ -42,8 +43,8 @@ bool was_skipped(const clang::FunctionDecl* function) {
 
 }  // namespace
 
-std::unique_ptr<clang::ASTConsumer> skip_bodies(const Strings& unread_headers) {
-  return std::make_unique<SkipBodies>(unread_headers);
+std::unique_ptr<clang::ASTConsumer> skip_bodies(const HostJob& job) {
+  return std::make_unique<SkipBodies>(job);
 }
 
 std::string missing_body(const llvm::Module& module, clang::CodeGenerator& generator) {

@@ -55,6 +55,10 @@ def last_outcome(builder: Any) -> str:
 
 
 def _adapt(module: ModuleType) -> None:
+    import torch
+
+    from opforge._extensions.recipe import cause_of
+
     original = module.OpBuilder.jit_load
 
     @functools.wraps(original)
@@ -63,15 +67,16 @@ def _adapt(module: ModuleType) -> None:
             with _through_opforge(), _without_arch_list():
                 op = original(self, verbose)
         except Exception as error:
-            lines = str(error).splitlines() or [type(error).__name__]
-            cause = next((line for line in lines if "error" in line), lines[0])
-            _native.leave_note(_topic(self), f"its last build failed: {cause}")
+            _native.leave_note(_topic(self), f"its last build failed: {cause_of(error)}")
             raise
         _native.leave_note(_topic(self), BUILT)
         return op
 
     module.OpBuilder.jit_load = jit_load
-    vars(module)["installed_cuda_version"] = _through_opforge()(module.installed_cuda_version)
+    if torch.version.cuda:
+        # opforge builds with PyTorch's release, whatever toolkit there may be.
+        release = tuple(map(int, torch.version.cuda.split(".")[:2]))
+        vars(module)["installed_cuda_version"] = lambda name="": release
 
 
 HOOKS: dict[str, Hook] = {

@@ -100,6 +100,8 @@ def _missing_tools(builder: Any) -> str | None:
             return "PyTorch sees no GPU"
         uses_cuda = False
     missing = _native.missing_for_extensions(toolkit.cuda_release() if uses_cuda else 0)
+    if missing and not missing_host_tools() and toolkit.may_hand_over(uses_cuda):
+        return None
     if not _has_python_headers():
         missing.append("compiling it needs Python's headers")
     return " ".join(missing) or None

@@ -2,19 +2,24 @@
 
 import dataclasses
 import fcntl
-import os
 import shlex
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from opforge import _native, _switches
+from opforge import _native
 from opforge._extensions import toolkit
 
 
 def _is_cuda(source: str) -> bool:
     return Path(source).suffix in (".cu", ".cuh")
+
+
+def cause_of(error: Exception) -> str:
+    """The one line that says most about a failed build."""
+    lines = str(error).splitlines() or [type(error).__name__]
+    return next((line for line in lines if "error" in line), lines[0])
 
 
 def without_folders_of(home: str, flags: Iterable[str]) -> list[str]:
@@ -53,12 +58,11 @@ class Recipe:
         try:
             self._build(folder, link_flags, output, verbose)
         except (RuntimeError, ValueError) as error:
-            if "OPFORGE_JIT=0" in str(error) or not self._may_hand_over():
+            with_cuda = bool(self.given["with_cuda"])
+            if isinstance(error, _native.JitDisabled) or not toolkit.may_hand_over(with_cuda):
                 raise RuntimeError(str(error)) from None
-            lines = str(error).splitlines()
-            cause = next((line for line in lines if "error" in line), lines[0])
-            tool = "nvcc" if self.given["with_cuda"] else "the C++ compiler"
-            print(f"opforge: {output.name} goes to {tool}: {cause}", file=sys.stderr)
+            tool = "nvcc" if with_cuda else "the C++ compiler"
+            print(f"opforge: {output.name} goes to {tool}: {cause_of(error)}", file=sys.stderr)
             self._hand_over(verbose)
             link_objects()
 
@@ -84,13 +88,6 @@ class Recipe:
         # Or else ninja would take this module for one of its own.
         if self.given["library_target"]:
             (folder / ".ninja_log").unlink(missing_ok=True)
-
-    def _may_hand_over(self) -> bool:
-        if _switches.word_of(os.environ.get("OPFORGE_EXTENSIONS", "")) == "strict":
-            return False
-        theirs = toolkit.unpatched()
-        has_tools = theirs.CUDA_HOME is not None or not self.given["with_cuda"]
-        return has_tools and bool(theirs.is_ninja_available())
 
     def _hand_over(self, verbose: bool) -> None:
         theirs = toolkit.unpatched()

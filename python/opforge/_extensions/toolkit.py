@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from opforge import _native
+from opforge import _native, _switches
 
 
 def cuda_release() -> int:
@@ -69,3 +69,11 @@ def unpatched() -> Any:
     real = (home for home in homes if home and Path(home, "bin/nvcc").exists())
     module.CUDA_HOME = next(real, None)
     return module
+
+
+def may_hand_over(with_cuda: bool) -> bool:
+    """Whether PyTorch's own tools may get what opforge cannot build."""
+    if _switches.word_of(os.environ.get("OPFORGE_EXTENSIONS", "")) == "strict":
+        return False
+    theirs = unpatched()
+    return (theirs.CUDA_HOME is not None or not with_cuda) and bool(theirs.is_ninja_available())
