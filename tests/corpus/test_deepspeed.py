@@ -3,6 +3,7 @@
 import pytest
 import torch
 from deepspeed.ops import op_builder
+from deepspeed.ops.deepspeed4science import DS4Sci_EvoformerAttention
 from deepspeed.ops.lion import DeepSpeedCPULion, FusedLion
 
 
@@ -51,3 +52,18 @@ def test_inference_core_ops_normalize():
     result = torch.empty_like(values)
     op_builder.InferenceCoreBuilder().load().rms_norm(result, values, weight, 1e-5)
     torch.testing.assert_close(result, torch.nn.functional.rms_norm(values, (512,), weight, 1e-5))
+
+
+def test_evoformer_attention_and_its_gradients():
+    def plainly(q, k, v, biases):
+        logits = torch.einsum("bnqhd,bnkhd->bnhqk", q, k) / q.shape[-1] ** 0.5 + sum(biases)
+        return torch.einsum("bnhqk,bnkhd->bnqhd", logits.softmax(-1), v)
+
+    given = [*halves(3, 1, 4, 128, 4, 32), halves(1, 4, 1, 1, 128), halves(1, 1, 4, 128, 128)]
+    gradient, results = halves(1, 4, 128, 4, 32), []
+    for attend, dtype in ((DS4Sci_EvoformerAttention, torch.float16), (plainly, torch.float32)):
+        inputs = [each.to(dtype, copy=True).requires_grad_() for each in given]
+        result = attend(*inputs[:3], inputs[3:])
+        results.append([result, *torch.autograd.grad(result, inputs, gradient.to(dtype))])
+    for ours, wanted in zip(*results, strict=True):
+        assert (ours - wanted).abs().max() <= 1e-2 * wanted.abs().max()

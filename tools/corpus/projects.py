@@ -25,7 +25,7 @@ class Project:
 
 
 # What the projects import, beside what PyTorch and transformers bring.
-HELPERS = ("einops", "jaxtyping", "wadler-lindig", "setuptools<80", "wheel", "nerfacc", "rich")
+HELPERS = ("einops", "jaxtyping", "wadler-lindig", "setuptools<80", "wheel", "nerfacc", "rich", "nvidia-cutlass")
 
 PROJECTS = (
     Project(

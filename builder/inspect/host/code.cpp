@@ -108,6 +108,17 @@ void keep_only(llvm::Module& module, const Strings& kept) {
   }
 }
 
+/// LLVM would inline all `__forceinline__` functions first, and then unroll the loops of one huge
+/// kernel, which takes quadratic time. This way each is optimized before it is inlined.
+void inline_from_the_leaves(llvm::Module& module) {
+  for (llvm::Function& each : module) {
+    if (!each.isDeclaration() && each.hasFnAttribute(llvm::Attribute::AlwaysInline)) {
+      each.removeFnAttr(llvm::Attribute::AlwaysInline);
+      each.addFnAttr("function-inline-cost", "0");
+    }
+  }
+}
+
 /// libdevice asks whether its roots and quotients are to be exact, and LLVM would say no.
 void ask_for_precision(llvm::Module& module) {
   llvm::Function* ask = module.getFunction("__nvvm_reflect");
@@ -177,6 +188,7 @@ HostResult compile_for_gpu(const HostJob& job) {
     const auto module = action.take_module();
     keep_only(*module, job.kept);
     ask_for_precision(*module);
+    inline_from_the_leaves(*module);
     result.output = compilation.emit(*module);
     result.inputs = compilation.inputs();
     return result;
