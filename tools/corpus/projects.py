@@ -25,7 +25,16 @@ class Project:
 
 
 # What the projects import, beside what PyTorch and transformers bring.
-HELPERS = ("einops", "jaxtyping", "wadler-lindig", "setuptools<80", "wheel", "nerfacc", "rich", "nvidia-cutlass")
+HELPERS = (
+    "einops",
+    "jaxtyping",
+    "wadler-lindig",
+    "setuptools<80",
+    "wheel",
+    "nerfacc",
+    "rich",
+    "nvidia-cutlass",
+)
 
 PROJECTS = (
     Project(
@@ -95,6 +104,6 @@ PROJECTS = (
         "d0f9f0b08a986cdeadbffcf5ec8b3a8f514366c68ad1853d3ab061bc83cc340b",
         {"FLASH_ATTENTION_FORCE_BUILD": "TRUE"},
         ("tests/test_flash_attn.py",),
-        sample=6,
+        sample=40,
     ),
 )
