@@ -66,6 +66,19 @@ std::string macro_name(const std::string& flag) {
   return flag.substr(2, flag.find_first_of("=(") - 2);
 }
 
+/// Headers can tell only whether code is optimized.
+Flags for_header(Flags flags) {
+  const auto is_level = [](const std::string& flag) { return flag.starts_with("-O"); };
+  bool optimizes = false;
+  for (const std::string& flag : flags.language) {
+    optimizes = is_level(flag) ? flag != "-O0" : optimizes;
+  }
+  std::erase_if(flags.language,
+                [&](const std::string& flag) { return is_level(flag) || flag.starts_with("-g"); });
+  flags.language.emplace_back(optimizes ? "-O2" : "-O0");
+  return flags;
+}
+
 }  // namespace
 
 HostResult Clang::run(const std::string& command, const HostJob& job) {
@@ -192,16 +205,7 @@ std::shared_ptr<const HostCompiler::Header> HostCompiler::precompiled(const Host
 std::shared_ptr<const HostCompiler::Header> HostCompiler::make_header(const Unit& unit,
                                                                       const std::string& name,
                                                                       bool is_lean, Clang& clang) {
-  // Headers can tell only whether code is optimized.
-  Flags flags = unit.flags;
-  const auto is_level = [](const std::string& flag) { return flag.starts_with("-O"); };
-  bool optimizes = false;
-  for (const std::string& flag : flags.language) {
-    optimizes = is_level(flag) ? flag != "-O0" : optimizes;
-  }
-  std::erase_if(flags.language,
-                [&](const std::string& flag) { return is_level(flag) || flag.starts_with("-g"); });
-  flags.language.emplace_back(optimizes ? "-O2" : "-O0");
+  const Flags flags = for_header(unit.flags);
 
   // It is made with those of the file's macros that it has a word for, so that files and projects
   // share it. Each one may lead it to more words.

@@ -143,7 +143,7 @@ std::optional<Path> python_headers_for(const PythonPackage& torch) {
   // A virtual environment has them where its Python is from.
   for (const Path& prefix : {home, real_path(home / "bin/python").parent_path().parent_path(),
                              prefix_on_path("python3").value_or(home), Path("/usr")}) {
-    if (const Path folder = prefix / "include" / python.filename(); is_file(folder / "Python.h")) {
+    if (Path folder = prefix / "include" / python.filename(); is_file(folder / "Python.h")) {
       return folder;
     }
   }
