@@ -199,10 +199,11 @@ Strings missing_for_extensions(const std::optional<PythonPackage>& torch) {
 }
 
 std::string kit_install_command(CudaVersion cuda) {
+  // Before 12.3, the package of CCCL lacks every header whose name has no suffix.
   return cuda.major == 12
              ? formatted(
-                   "pip install 'nvidia-cuda-nvcc-cu12=={0}.*' 'nvidia-cuda-cccl-cu12=={0}.*'",
-                   cuda.text())
+                   "pip install 'nvidia-cuda-nvcc-cu12=={0}.*' 'nvidia-cuda-cccl-cu12==12.{1}.*'",
+                   cuda.text(), std::max(cuda.minor, 3))
              : formatted(
                    "pip install 'nvidia-cuda-crt=={0}.*' 'nvidia-cuda-cccl=={0}.*' "
                    "'nvidia-nvvm=={0}.*'",

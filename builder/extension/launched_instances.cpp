@@ -57,6 +57,7 @@ Outline outline_with_instances(Resolver& resolver, const OpSource& op) {
     return outline;
   }
   const Strings launched = launched_by(resolver.cache(), op);
+  const bool is_dispatched = op.mentions("AT_DISPATCH");
   for (OutlineKernel& kernel : outline.kernels) {
     const auto is_its = [&](const std::string& each) { return template_of(each) == kernel.name; };
     // A name alone does not say which of several templates it means.
@@ -64,7 +65,7 @@ Outline outline_with_instances(Resolver& resolver, const OpSource& op) {
       // Those were read without the headers, and may be wrong.
       kernel.instances.clear();
       for (const std::string& each : launched | std::views::filter(is_its)) {
-        kernel.add_instance(each.substr(kernel.name.size()), op.mentions("AT_DISPATCH"));
+        kernel.add_instance(each.substr(kernel.name.size()), is_dispatched);
       }
     }
   }

@@ -10,7 +10,7 @@ namespace opforge::internal {
 std::optional<std::string> heavy_header_of(const OpSource& source);
 
 /// Parts of the paths of headers that most extensions include, and call nothing of. A lean
-/// precompiled header lacks the bodies of their functions, and is made in half the time.
+/// precompiled header lacks the bodies of their functions, and is made sooner.
 Strings rarely_called_headers();
 /// The exceptions among those.
 Strings headers_of_common_ops();

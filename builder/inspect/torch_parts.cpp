@@ -42,7 +42,7 @@ constexpr std::array<Part, 16> parts = {{
     {"accessors",
      " TensorAccessor GenericPackedTensorAccessor PackedTensorAccessor PackedTensorAccessor32 "
      "PackedTensorAccessor64 HeaderOnlyTensorAccessor HeaderOnlyGenericPackedTensorAccessor "
-     "DefaultPtrTraits RestrictPtrTraits "},
+     "TensorAccessorBase GenericPackedTensorAccessorBase DefaultPtrTraits RestrictPtrTraits "},
     {"tensor_info", " TensorInfo IndexToOffset ", " MAX_TENSORINFO_DIMS "},
     {"arrays", " Array aligned_vector "},
     {"philox", " PhiloxCudaState philox "},

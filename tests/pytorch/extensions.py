@@ -18,13 +18,15 @@ def build(folder, *sources, **options):
     """A library of plain C functions. Each source is a file of SOURCES, or a path."""
     # PyTorch remembers names for the life of the process, so each test has its own.
     name = "m" + uuid.uuid5(uuid.NAMESPACE_OID, os.environ["PYTEST_CURRENT_TEST"]).hex
-    return cpp_extension.load(
+    path = cpp_extension.load(
         name,
         [str(SOURCES / source) for source in sources],
         build_directory=str(folder),
         is_python_module=False,
         **options,
     )
+    # PyTorch 2.4 returns nothing.
+    return path or str(max(folder.glob(f"{name}*.so")))
 
 
 def build_text(folder, text, **options):

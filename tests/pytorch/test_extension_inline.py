@@ -98,7 +98,8 @@ def test_check_finds_the_instances_that_a_files_host_code_launches(tmp_path):
               AT_DISPATCH_CASE(at::kInt, [&] { fill<scalar_t, sizeof(at::ScalarType) + 1><<<1, 1>>>(
                   static_cast<scalar_t*>(x)); }));
         }
+        static void uncalled(float* x) { fill<float, 4><<<1, 1>>>(x); }
     """)
     done = program("check", tmp_path / "fill.cu", "--arch", "8.0", "--json", check=True)
     (kernel,) = json.loads(done.stdout)["kernels"]
-    assert kernel["variants"] == ["fill<at::Half>", "fill<int, 2>"]
+    assert kernel["variants"] == ["fill<at::Half>", "fill<int, 2>", "fill<float, 4>"]

@@ -7,6 +7,7 @@
 #include <llvm/Transforms/Utils/ModuleUtils.h>
 
 #include <algorithm>
+#include <set>
 
 #include "builder/inspect/host/compilation.hpp"
 #include "builder/inspect/host/instances.hpp"
@@ -73,12 +74,19 @@ class Generate : public clang::EmitLLVMOnlyAction {
   }
 
  private:
+  /// Takes the instances that the source names, even in a launcher that nothing calls.
   void note_launch(const clang::FunctionDecl* kernel) {
-    if (kernel != nullptr && kernel->getPrimaryTemplate() != nullptr) {
-      if (const auto arguments = Types(kernel->getASTContext()).spell(*kernel)) {
-        std::string name =
-            replace_all(kernel->getQualifiedNameAsString(), "(anonymous namespace)::", "");
-        result_.launched.push_back(name + *arguments);
+    const auto* pattern = kernel == nullptr ? nullptr : kernel->getPrimaryTemplate();
+    if (pattern == nullptr || !noted_.insert(pattern->getCanonicalDecl()).second) {
+      return;
+    }
+    const std::string name =
+        replace_all(kernel->getQualifiedNameAsString(), "(anonymous namespace)::", "");
+    for (const clang::FunctionDecl* each : pattern->specializations()) {
+      if (each->isReferenced() || each->isDefined()) {
+        if (const auto arguments = Types(each->getASTContext()).spell(*each)) {
+          result_.launched.push_back(name + *arguments);
+        }
       }
     }
   }
@@ -86,6 +94,7 @@ class Generate : public clang::EmitLLVMOnlyAction {
   const HostJob& job_;
   HostResult& result_;
   std::unique_ptr<llvm::Module> module_;
+  std::set<const clang::Decl*> noted_;
 };
 
 /// Has the optimizer drop every kernel but these.

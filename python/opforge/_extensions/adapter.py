@@ -104,7 +104,7 @@ def _adapt_command(command: Any) -> None:
 
 def adapt(module: Any) -> None:
     # Its extensions are for another maker's GPUs.
-    if torch.version.hip or module.FileBaton is _NoBaton:
+    if torch.version.hip or module._run_ninja_build is _run_recipe:
         return
     home = toolkit.stand_in() if torch.version.cuda else "/no CUDA"
 
@@ -126,7 +126,8 @@ def adapt(module: Any) -> None:
         is_ninja_available=lambda: True,
         verify_ninja_availability=_nothing,
     )
-    _adapt_command(module.BuildExtension)
+    # Where the class is made on demand, asking for it by name would import Cython.
+    _adapt_command(vars(module).get("_BUILD_EXTENSION_CLASS") or module.BuildExtension)
 
 
 def patch(module: Any) -> None:

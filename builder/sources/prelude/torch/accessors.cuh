@@ -136,6 +136,11 @@ template <size_t N, class Index>
 struct IndexBoundsCheck;
 }  // namespace detail
 
+OPFORGE_ACCESSOR using TensorAccessorBase =
+    torch::headeronly::detail::TensorAccessorBase<c10::ArrayRef<int64_t>, T, N, Traits, Index>;
+OPFORGE_ACCESSOR using GenericPackedTensorAccessorBase =
+    torch::headeronly::detail::GenericPackedTensorAccessorBase<detail::IndexBoundsCheck<N, Index>,
+                                                               T, N, Traits, Index>;
 OPFORGE_ACCESSOR using TensorAccessor =
     torch::headeronly::detail::TensorAccessor<c10::ArrayRef<int64_t>, T, N, Traits, Index>;
 OPFORGE_ACCESSOR using GenericPackedTensorAccessor =

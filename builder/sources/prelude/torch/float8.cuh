@@ -1,6 +1,7 @@
 #pragma once
 
-// PyTorch's 8-bit floats. They round to nearest even, and do not saturate.
+// PyTorch's 8-bit floats. They round to nearest even, and only Float8_e4m3fn saturates, from
+// PyTorch 2.12 on.
 
 #include "prelude/torch/reduced.cuh"
 
@@ -14,6 +15,7 @@ struct Fp8 {
   /// The `fnuz` formats have no negative zero. Its bits are their only NaN.
   static constexpr bool has_one_zero = Largest == 0x7f;
   static constexpr bool has_infinity = Largest == 0x7b;
+  static constexpr bool saturates = Largest == 0x7e && OPFORGE_TORCH_RELEASE >= 212;
   /// A float whose last bit is worth the least subnormal number.
   static constexpr unsigned anchor = (127U + 24 - Bias - Fraction) << 23;
 
@@ -36,10 +38,6 @@ struct Fp8 {
   }
 
   __device__ static unsigned char narrow(float value) {
-#if OPFORGE_TORCH_RELEASE >= 212
-    static_assert(has_one_zero || has_infinity,
-                  "opforge lacks the saturating Float8_e4m3fn of PyTorch 2.12 and later");
-#endif
     const unsigned wide = __float_as_uint(value) & 0x7fffffff;
     const unsigned sign = __float_as_uint(value) >> 31 << 7;
     const unsigned half_step = (1U << (dropped - 1)) - 1 + (wide >> dropped & 1);
@@ -49,7 +47,7 @@ struct Fp8 {
       magnitude = __float_as_uint(__uint_as_float(wide) + __uint_as_float(anchor)) - anchor;
     }
     if (magnitude > Largest) {
-      const unsigned beyond = wide > 0x7f800000 ? 0x7f : Largest + 1;
+      const unsigned beyond = wide > 0x7f800000 ? 0x7f : Largest + (saturates ? 0 : 1);
       return has_one_zero ? 0x80 : sign | beyond;
     }
     return has_one_zero && magnitude == 0 ? 0 : sign | magnitude;
