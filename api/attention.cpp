@@ -13,11 +13,11 @@ Attention::Attention(const Builder& builder)
     : launcher_(std::make_shared<const internal::AttentionLauncher>(*builder.session_)) {}
 
 std::size_t Attention::saved_floats(const AttentionShape& shape) {
-  return internal::AttentionLauncher::saved_floats(shape);
+  return internal::AttentionLauncher::buffers(shape).saved;
 }
 
 std::size_t Attention::workspace_floats(const AttentionShape& shape) {
-  return internal::AttentionLauncher::workspace_floats(shape);
+  return internal::AttentionLauncher::buffers(shape).workspace;
 }
 
 void Attention::forward(const AttentionShape& shape, const AttentionTensors& tensors,
@@ -29,6 +29,28 @@ void Attention::backward(const AttentionShape& shape, const AttentionTensors& te
                          const AttentionGradients& gradients,
                          const AttentionOptions& options) const {
   launcher_->backward(shape, tensors, gradients, options);
+}
+
+AttentionBuffers Attention::buffers(const AttentionShape& shape, const AttentionOptions& options,
+                                    const AttentionFeatures& features) {
+  return internal::AttentionLauncher::buffers(shape, options, &features);
+}
+
+void Attention::forward(const AttentionShape& shape, const AttentionTensors& tensors,
+                        const AttentionOptions& options, const AttentionFeatures& features) const {
+  launcher_->forward(shape, tensors, options, &features);
+}
+
+void Attention::backward(const AttentionShape& shape, const AttentionTensors& tensors,
+                         const AttentionGradients& gradients, const AttentionOptions& options,
+                         const AttentionFeatures& features) const {
+  launcher_->backward(shape, tensors, gradients, options, &features);
+}
+
+void Attention::append(const AttentionShape& shape, const AttentionTensors& tensors,
+                       const NewTokens& tokens, const AttentionOptions& options,
+                       const AttentionFeatures& features) const {
+  launcher_->append(shape, tensors, tokens, options, features);
 }
 
 }  // namespace opforge

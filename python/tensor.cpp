@@ -23,9 +23,9 @@ struct Torch {
   nb::object is_inference = tensor_type.attr("is_inference");
   nb::object increment_version = module.attr("autograd").attr("graph").attr("increment_version");
   /// In the order of Tensor::Element.
-  std::array<nb::object, 6> dtypes = {module.attr("float32"),  module.attr("float16"),
-                                      module.attr("bfloat16"), module.attr("int64"),
-                                      module.attr("int8"),     module.attr("uint8")};
+  std::array<nb::object, 7> dtypes = {
+      module.attr("float32"), module.attr("float16"), module.attr("bfloat16"), module.attr("int64"),
+      module.attr("int8"),    module.attr("uint8"),   module.attr("int32")};
   nb::object versions = nb::module_::import_("opforge._torch_versions");
   nb::object raw_stream = versions.attr("raw_stream");
   nb::object empty_strided = versions.attr("empty_strided");

@@ -83,7 +83,8 @@ void TorchAbi::bind_c_functions(void* library) {
   cpu_ = constant("device_type_cpu");
   cuda_ = constant("device_type_cuda");
   dtypes_ = {constant("dtype_float32"), constant("dtype_float16"), constant("dtype_bfloat16"),
-             constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8")};
+             constant("dtype_int64"),   constant("dtype_int8"),    constant("dtype_uint8"),
+             constant("dtype_int32")};
 }
 
 // Each name spells out that the function takes a `const at::Tensor&`.

@@ -69,7 +69,7 @@ class TorchAbi {
   std::int32_t cpu_ = 0;
   std::int32_t cuda_ = 0;
   /// In the order of Tensor::Element.
-  std::array<std::int32_t, 6> dtypes_{};
+  std::array<std::int32_t, 7> dtypes_{};
 };
 
 }  // namespace opforge::python

@@ -71,7 +71,13 @@ std::shared_ptr<BlockLayout> BlockLayout::corner(std::int64_t length) {
   });
 }
 
-void BlockLayout::check_fits(const AttentionShape& shape) const {
+void BlockLayout::check_fits(const AttentionShape& shape, bool is_packed) const {
+  if (is_packed) {
+    if (heads_ != 1 && heads_ != shape.heads) {
+      checks.refuse("the layout has {} heads, and q has {}", heads_, shape.heads);
+    }
+    return;
+  }
   const auto blocks_for = [&](std::int64_t length) {
     return (length + block_size_ - 1) / block_size_;
   };
@@ -92,25 +98,38 @@ const T* BlockLayout::upload(const std::vector<T>& values, int device) {
   return reinterpret_cast<const T*>(memory_.back()->data());
 }
 
-std::array<BlockLayout::Jobs, 2> BlockLayout::jobs(bool causal, int device, Stream stream) {
+std::array<BlockLayout::Jobs, 2> BlockLayout::jobs(bool causal, int group, int device,
+                                                   Stream stream) {
   share_with_graph(stream);
+  const int members = by_head_.size() == 1 ? 1 : group;
   const std::scoped_lock lock(mutex_);
-  if (const auto known = jobs_.find({causal, device}); known != jobs_.end()) {
+  if (const auto known = jobs_.find({causal, members, device}); known != jobs_.end()) {
     return known->second;
   }
+  if (kept_ * (block_size_ / 16) * (block_size_ / 16) * members > most_kept) {
+    checks.refuse(
+        "the layout keeps {} blocks of {}, and for groups of {} heads the limit is {} of 16", kept_,
+        block_size_, members, most_kept / members);
+  }
   Schedule by_queries;
-  Schedule by_keys;
+  std::vector<BlockRows> transposes;
   for (const BlockRows& head : by_head_) {
     add_head(by_queries, head, columns_, block_size_, causal ? Side::up_to_diagonal : Side::all);
-    add_head(by_keys, transposed(head, columns_), rows_, block_size_,
-             causal ? Side::from_diagonal : Side::all);
+    transposes.push_back(transposed(head, columns_));
   }
+  const Schedule by_keys = schedule_of_groups(transposes, members, rows_, block_size_,
+                                              causal ? Side::from_diagonal : Side::all);
   const auto on_device = [&](const Schedule& schedule) {
-    return Jobs{upload(schedule.jobs, device), upload(schedule.entries, device), schedule.job_count,
-                by_head_.size() == 1 ? 0 : schedule.job_count, schedule.longest_share};
+    return Jobs{upload(schedule.jobs, device),
+                upload(schedule.entries, device),
+                schedule.job_count,
+                by_head_.size() == 1 ? 0 : schedule.job_count,
+                schedule.member_stride,
+                schedule.longest_share,
+                schedule.has_idle_rows};
   };
   const std::array made = {on_device(by_queries), on_device(by_keys)};
-  return jobs_[{causal, device}] = made;
+  return jobs_[{causal, members, device}] = made;
 }
 
 attention::BlockTable BlockLayout::table(bool of_transpose, int device, Stream stream) {

@@ -32,18 +32,21 @@ class BlockLayout : public GraphResource {
   [[nodiscard]] std::int64_t kept_blocks() const { return kept_; }
   /// Its top left part, for a sequence that is shorter than it.
   std::shared_ptr<BlockLayout> corner(std::int64_t length);
-  /// Throws unless it has just the blocks for these lengths and heads.
-  void check_fits(const AttentionShape& shape) const;
+  /// Throws unless it suits these heads, and has just the blocks for these lengths, which with
+  /// packed sequences are not known.
+  void check_fits(const AttentionShape& shape, bool is_packed) const;
 
   struct Jobs {
     const attention::Job* jobs;
     const attention::Entry* entries;
     int count;
     int head_stride;
+    unsigned member_stride;
     double longest_share;
+    bool has_idle_rows;
   };
-  /// With queries for rows, and with keys.
-  std::array<Jobs, 2> jobs(bool causal, int device, Stream stream);
+  /// With queries for rows, and with keys, each of whose heads serves a `group` of the layout's.
+  std::array<Jobs, 2> jobs(bool causal, int group, int device, Stream stream);
   attention::BlockTable table(bool of_transpose, int device, Stream stream);
 
  private:
@@ -62,7 +65,7 @@ class BlockLayout : public GraphResource {
   std::vector<BlockRows> by_head_;
 
   std::mutex mutex_;
-  std::map<std::pair<bool, int>, std::array<Jobs, 2>> jobs_;
+  std::map<std::tuple<bool, int, int>, std::array<Jobs, 2>> jobs_;
   std::map<int, std::array<attention::BlockTable, 2>> tables_;
   std::vector<std::unique_ptr<DeviceMemory>> memory_;
   /// By side.

@@ -54,16 +54,16 @@ __device__ inline unsigned gather_transposed(unsigned own) {
 /// A bit for each of the lane's elements in a step.
 template <bool ByKeys, int Step>
 __device__ unsigned long long dropped_in(const Arguments& arguments, unsigned long long seed,
-                                         const Task& task, const Columns<Step>& columns) {
+                                         int plane, int strip, const Columns<Step>& columns) {
   unsigned long long bits = 0;
 #pragma unroll
   for (int place = 0; place < Columns<Step>::strips; place += 4) {
-    const auto rows = static_cast<unsigned>(task.strip);
+    const auto rows = static_cast<unsigned>(strip);
     const auto others = static_cast<unsigned>(columns.strip(place + lane_index() / 8));
-    const unsigned own = draw_word(
-        arguments, seed,
-        {ByKeys ? others : rows, ByKeys ? rows : others,
-         static_cast<unsigned>(task.plane(arguments)), static_cast<unsigned>(lane_index() % 8)});
+    const unsigned own =
+        draw_word(arguments, seed,
+                  {ByKeys ? others : rows, ByKeys ? rows : others, static_cast<unsigned>(plane),
+                   static_cast<unsigned>(lane_index() % 8)});
     const unsigned long long four =
         ByKeys ? gather_transposed(own) : gather_bytes(own, lane_index() / 4, lane_index() % 4);
     bits |= four << (8 * place);

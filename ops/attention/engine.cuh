@@ -3,6 +3,7 @@
 #include "ops/attention/engine_hopper.cuh"
 #include "ops/attention/engine_mma.cuh"
 #include "ops/attention/engine_portable.cuh"
+#include "ops/attention/score_terms.cuh"
 
 // An engine moves a pass's operands and multiplies them. The passes are written once, over any:
 //
@@ -10,16 +11,18 @@
 //   Weight, Weights           the type in which it multiplies weights, and a chunk of them
 //   next_step()               the task's next columns; it must be called task.steps times
 //   has_work_in(step)         whether to work on it; if not, skip(step)
+//   await_columns(step, i)    until columns[i] is there
 //   start_scores(s, step, i)  s = rows[i] * transpose(columns[i])
 //   start_sum(r, w, step, i, c)  r += w * chunk c of columns[i]
 //   await<N>(results...)      until at most the N latest of those two are still running
+//   pin(fragment)             keeps the compiler from putting off the arithmetic on it
 //   settle(fragment)          finishes the arithmetic on it before going on
 //   release(step, i)          columns[i] is no longer needed
-//   overlaps                  whether a step may be started before the last is released
 //   statistics(step, place)   in the keys' pass
 //   measure_rows(task, l, d)  in the queries' pass, first of all: the rows' log sums and dO . O,
 //                             summed as dO . V is, so that they cancel if O is one key's value
-//   store(task, i, fragment)  results[i], last of all
+//   share(ds, c), end_sharing(), start_piece(p, is_owed), send(p)  in the fused pass, which only
+//   Hopper has store(task, i, fragment)  results[i], last of all
 
 namespace opforge::attention {
 
@@ -32,6 +35,10 @@ struct EngineFor {
 template <typename T, Pass ThePass, int Width>
 struct EngineFor<T, ThePass, Width, true> {
   using Type = HopperEngine<T, ThePass, Width>;
+};
+template <typename T, int Width>
+struct EngineFor<T, Pass::decode, Width, true> {
+  using Type = MmaEngine<T, Pass::decode, Width>;
 };
 // The copy engine reads the tensor maps where they are, among the arguments.
 #define OPFORGE_IN_PLACE __grid_constant__
@@ -51,15 +58,6 @@ using Engine = EngineFor<T, ThePass, Width>::Type;
 
 template <typename T, Pass ThePass>
 using WideEngine = PortableEngine<T, ThePass, wide_part, true>;
-
-inline constexpr float log2_e = 1.4426950408889634F;
-
-/// Within 2 units in the last place. What is below 2^-126 becomes 0.
-__device__ inline float power_of_two(float exponent) {
-  float result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
-}
 
 /// 2^(score * scale - base), where the base is near the row's largest such product, rounded. If
 /// this product is rounded too, a key with all the weight gets exactly 1. Beside the tensor cores

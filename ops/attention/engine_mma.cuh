@@ -10,8 +10,10 @@ namespace opforge::attention {
 /// Products by each warp on the tensor cores. All threads copy the next step's columns into shared
 /// memory while they work on this one's. See engine.cuh.
 template <typename T, Pass ThePass, int Width>
-class MmaEngine : public DirectRows<T> {
-  using DirectRows<T>::arguments;
+class MmaEngine : public DirectRows<T, ThePass> {
+  using Base = DirectRows<T, ThePass>;
+  using Base::arguments;
+  using Base::task;
 
  public:
   static constexpr Plan plan = plan_for(Path::mma, ThePass, Width);
@@ -23,17 +25,29 @@ class MmaEngine : public DirectRows<T> {
 
   template <typename Work>
   __device__ static void run(const Arguments& arguments, const Work& work) {
-    MmaEngine engine(arguments);
-    work(engine, engine.job_.task());
+    const Reader job(arguments, static_cast<int>(blockIdx.x));
+    if (job.steps() >= 0) {
+      const Task<ThePass> task = job.task(warp_of_job());
+      MmaEngine engine(arguments, job, task);
+      work(engine, task);
+    }
   }
 
   __device__ Step next_step() {
     const Step step = coming_;
-    device::finish_copies();
-    // Now this step's columns are all there, and every warp is done with those before.
-    __syncthreads();
     ++steps_taken_;
-    start_copies();
+    if constexpr (plan.threads == 32) {
+      // A warp that works alone need not wait for this step's columns to ask for the next's.
+      __syncwarp();
+      start_copies();
+      device::finish_earlier_copies();
+      __syncwarp();
+    } else {
+      device::finish_copies();
+      // Now this step's columns are all there, and every warp is done with those before.
+      __syncthreads();
+      start_copies();
+    }
     return step;
   }
   [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
@@ -45,7 +59,8 @@ class MmaEngine : public DirectRows<T> {
     const Tile columns = tile(steps_taken_ - 1, operand);
     const int lane = lane_index();
     scores = {};
-#pragma unroll
+    // All at once, the loads of the widest rows would spill.
+#pragma unroll(ThePass == Pass::decode && !holds_rows ? 4 : Width)
     for (int depth = 0; depth < Width; depth += 16) {
       const RowPiece left = row_piece(operand, depth);
 #pragma unroll
@@ -62,7 +77,7 @@ class MmaEngine : public DirectRows<T> {
   template <int Size>
   __device__ void start_sum(Fragment<Size>& sum, const Weights& weights, const Step& /*step*/,
                             int operand, int /*chunk*/) const {
-    const Tile columns{tile(steps_taken_ - 1, operand).corner(0, job_.task().part * Size)};
+    const Tile columns{tile(steps_taken_ - 1, operand).corner(0, this->first_of_part(Size))};
     const int lane = lane_index();
 #pragma unroll
     for (int depth = 0; depth < step_size; depth += 16) {
@@ -76,11 +91,8 @@ class MmaEngine : public DirectRows<T> {
     }
   }
 
-  [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
-    return statistics_at(arguments(), job_.task(), step, place);
-  }
-
-  __device__ void measure_rows(const Task& task, float (&log_sums)[2], float (&deltas)[2]) const {
+  __device__ void measure_rows(const Task<ThePass>& task, float (&log_sums)[2],
+                               float (&deltas)[2]) const {
     device::RowDots<T> products;
 #pragma unroll
     for (int depth = 0; depth < Width; depth += 16) {
@@ -88,21 +100,23 @@ class MmaEngine : public DirectRows<T> {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      log_sums[half] = this->log_sum_of(task, half);
+      log_sums[half] = saved_log_sum(arguments(), task, half);
       deltas[half] = products.of_row(half);
     }
   }
 
  private:
+  using Reader = JobReader<ThePass, step_size, plan.parts>;
   using Tile = device::SharedTile<step_size>;
   using RowPiece = device::NarrowFragment<T, 16>;
-  static constexpr int row_operands = ThePass == Pass::forward ? 1 : 2;
+  static constexpr int row_operands = ThePass == Pass::forward || ThePass == Pass::decode ? 1 : 2;
   /// Else they are read again at each step, through the cache.
   static constexpr bool holds_rows = Width <= (ThePass == Pass::keys ? 64 : 128);
 
-  __device__ explicit MmaEngine(const Arguments& arguments)
-      : DirectRows<T>(arguments), job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()) {
+  __device__ MmaEngine(const Arguments& arguments, const Reader& job, const Task<ThePass>& task)
+      : Base(arguments, task), job_(job) {
     start_copies();
+    device::finish_earlier_copies();
 #pragma unroll
     for (int operand = 0; operand < (holds_rows ? row_operands : 0); ++operand) {
 #pragma unroll
@@ -122,43 +136,68 @@ class MmaEngine : public DirectRows<T> {
   }
 
   [[nodiscard]] __device__ RowPiece load_rows(const Matrix& matrix, int depth) const {
-    const Task& task = job_.task();
     RowPiece piece;
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
-      const T* row = task.row_of<T>(matrix, min(task.row(word % 2), arguments().row_length - 1));
+      const T* row = this->row_of(matrix, word % 2);
       const int first = depth + word / 2 * 8;
       piece.words[word] =
-          first < arguments().head_size
+          first < matrix.size
               ? *reinterpret_cast<const unsigned*>(row + device::fragment_column(0) + first)
               : 0;
     }
     return piece;
   }
 
+  /// What does not exist, or is ignored, becomes zeros.
   __device__ void start_copies() {
-    if (steps_taken_ == job_.task().steps) {
+    if (steps_taken_ == task().steps) {
       return;
     }
-    coming_ = {job_.entry(arguments(), steps_taken_, lane_index() % Step::strips)};
+    coming_ = job_.step(arguments(), steps_taken_);
+    const Segment own = task().sequence().columns_from(arguments(), coming_.own_strip());
+    unsigned long long ignored = 0;
+    if (!rows_are_keys(ThePass) && arguments().has_ignored_keys) {
+#pragma unroll
+      for (int first = 0; first < step_size; first += 32) {
+        const unsigned long long word =
+            __ballot_sync(all_lanes, coming_.is_ignored(arguments(), task().sequence(), first));
+        ignored |= word << first;
+      }
+    }
     constexpr int units = Width / 8;
+    constexpr int rows_at_once = plan.threads / units;
+    constexpr int run = rows_at_once > strip_size ? rows_at_once : strip_size;
     const int column = static_cast<int>(threadIdx.x) % units * 8;
 #pragma unroll
-    for (int first = 0; first < step_size; first += plan.threads / units) {
+    for (int first = 0; first < step_size; first += run) {
       const int row = first + static_cast<int>(threadIdx.x) / units;
-      const int token = coming_.strip(row / strip_size) * strip_size + row % strip_size;
-      const bool exists = token < arguments().column_length && column < arguments().head_size;
+      const auto of_strip = [&](int value) {
+        return __shfl_sync(all_lanes, value, row / strip_size);
+      };
+      const int batch = of_strip(own.batch);
+      const int token = of_strip(own.span.first) + row % strip_size;
+      const int left = clamped(of_strip(own.span.length) - row % strip_size, 0, strip_size);
+      // A bit for each row from the thread's first on.
+      const unsigned live = ((1U << left) - 1) & ~static_cast<unsigned>(ignored >> row);
 #pragma unroll
       for (int operand = 0; operand < 2; ++operand) {
+        const Matrix& matrix = arguments().columns[operand];
         const T* source =
-            job_.task().template row_of<T>(arguments().columns[operand], exists ? token : 0);
-        device::start_copy(tile(steps_taken_, operand).at(row, column),
-                           source + (exists ? column : 0), exists);
+            address_in<T>(matrix, batch, task().place->column_head + coming_.member, token) +
+            column;
+        const unsigned own_live = column < matrix.size ? live : 0;
+#pragma unroll
+        for (int next = 0; next < run; next += rows_at_once) {
+          device::start_copy(tile(steps_taken_, operand).at(row + next, column), source,
+                             (own_live >> next & 1) != 0);
+          source += rows_at_once * matrix.row_stride;
+        }
       }
     }
   }
 
-  JobReader<ThePass, step_size, plan.parts> job_;
+  const Reader& job_;
   int steps_taken_ = 0;
   Step coming_{};
   RowPiece rows_[row_operands][Width / 16];

@@ -9,8 +9,11 @@ namespace opforge::attention {
 /// head may be wider than `Width`, with a row of the grid for each part of the results. See
 /// engine.cuh.
 template <typename T, Pass ThePass, int Width, bool Wide = false>
-class PortableEngine : public DirectRows<T> {
-  using DirectRows<T>::arguments;
+class PortableEngine : public DirectRows<T, ThePass> {
+  using Base = DirectRows<T, ThePass>;
+  using Base::arguments;
+  using Base::row_of;
+  using Base::task;
 
  public:
   static constexpr Plan plan = plan_for(Path::portable, ThePass, Width);
@@ -18,16 +21,35 @@ class PortableEngine : public DirectRows<T> {
 
   using Weight = float;
   using Weights = Fragment<step_size>;
-  using Step = Columns<step_size>;
+  struct Step : Columns<step_size> {
+    /// Lane `i` has where column `i` lies. One that is missing has some other token's place.
+    int batch;
+    int token;
+    /// A bit for each column that exists and is not ignored. The others count as zeros.
+    unsigned live;
+  };
 
   template <typename Work>
   __device__ static void run(const Arguments& arguments, const Work& work) {
-    PortableEngine engine(arguments);
-    work(engine, engine.task_);
+    const Reader job(arguments, static_cast<int>(blockIdx.x));
+    if (job.steps() >= 0) {
+      Task<ThePass> task = job.task(warp_of_job());
+      task.part += static_cast<int>(blockIdx.y);
+      PortableEngine engine(arguments, job, task);
+      work(engine, task);
+    }
   }
 
   __device__ Step next_step() {
-    return {job_.entry(arguments(), steps_taken_++, lane_index() % Step::strips)};
+    const Columns<step_size> columns = job_.step(arguments(), steps_taken_++);
+    const Sequence& sequence = task().sequence();
+    const Segment from =
+        sequence.columns_from(arguments(), columns.strip(lane_index() / strip_size));
+    const bool exists = lane_index() % strip_size < from.span.length;
+    const bool is_ignored = !rows_are_keys(ThePass) && arguments().has_ignored_keys &&
+                            columns.is_ignored(arguments(), sequence, 0);
+    return {columns, from.batch, exists ? from.span.first + lane_index() % strip_size : 0,
+            __ballot_sync(all_lanes, exists && !is_ignored)};
   }
   [[nodiscard]] __device__ bool has_work_in(const Step& step) const {
     return step.attended_by(1U << warp_of_job()) != 0;
@@ -38,16 +60,14 @@ class PortableEngine : public DirectRows<T> {
     const T* columns[step_size / 4];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      rows[half] = task_.row_of<T>(arguments().rows[operand],
-                                   min(task_.row(half), arguments().row_length - 1));
+      rows[half] = row_of(arguments().rows[operand], half);
     }
 #pragma unroll
     for (int own = 0; own < step_size / 4; ++own) {
-      columns[own] = column_of(step.strip(own / 4),
-                               device::fragment_column(own % 4 / 2 * 4 + own % 2), operand);
+      columns[own] = column_of(step, device::fragment_column(own / 2 * 4 + own % 2), operand);
     }
     scores = {};
-    sum_over_head(scores, [&](auto& sums, int first, int end) {
+    sum_over_head(scores, arguments().rows[operand].size, [&](auto& sums, int first, int end) {
       for (int at = first; at < end; at += run_size) {
         const Run left[2] = {load<run_size>(rows[0] + at), load<run_size>(rows[1] + at)};
 #pragma unroll
@@ -57,51 +77,68 @@ class PortableEngine : public DirectRows<T> {
         }
       }
     });
+#pragma unroll
+    for (int element = 0; element < scores.size; ++element) {
+      scores[element] =
+          (step.live >> device::fragment_column(element) & 1) != 0 ? scores[element] : 0;
+    }
   }
 
   template <int Size>
   __device__ void start_sum(Fragment<Size>& sum, const Weights& weights, const Step& step,
                             int operand, int /*chunk*/) const {
-    const int offset = task_.part * Size + device::fragment_column(0);
+    const int offset = this->first_of_part(Size) + device::fragment_column(0);
     // A row's weights are spread over four lanes, which hand them round in turn.
 #pragma unroll 1
     for (int turn = 0; turn < 4; ++turn) {
+      float upper[step_size / 4];
+      float lower[step_size / 4];
+      const T* columns[step_size / 4];
 #pragma unroll
       for (int own = 0; own < step_size / 4; ++own) {
         const int element = own / 2 * 4 + own % 2;
-        const float upper = __shfl_sync(all_lanes, weights[element], turn, 4);
-        const float lower = __shfl_sync(all_lanes, weights[element + 2], turn, 4);
-        const T* column =
-            column_of(step.strip(own / 4), own % 4 / 2 * 8 + 2 * turn + own % 2, operand);
+        const int index = own / 2 * 8 + 2 * turn + own % 2;
+        upper[own] = __shfl_sync(all_lanes, weights[element], turn, 4);
+        lower[own] = __shfl_sync(all_lanes, weights[element + 2], turn, 4);
+        columns[own] = column_of(step, index, operand);
+      }
+      const unsigned live = step.live >> 2 * turn;
 #pragma unroll
-        for (int first = 0; first < Size; first += 8) {
-          // What lies past the head's size is never stored, so any value will do for it.
-          const Elements<2> values =
-              load<2>(column + min(offset + first, arguments().head_size - 2));
-          sum[first / 2] += upper * values[0];
-          sum[first / 2 + 1] += upper * values[1];
-          sum[first / 2 + 2] += lower * values[0];
-          sum[first / 2 + 3] += lower * values[1];
+      for (int first = 0; first < Size; first += 8) {
+        // What lies past the head's size is never stored, so any value will do for it.
+        const int at = min(offset + first, arguments().columns[operand].size - 2);
+        // A turn joins the sum at once, or fp32 would show the roundings of a group's many queries.
+        float part[4] = {};
+#pragma unroll
+        for (int own = 0; own < step_size / 4; ++own) {
+          if ((live >> (own / 2 * 8 + own % 2) & 1) != 0) {
+            const Elements<2> values = load<2>(columns[own] + at);
+            part[0] += upper[own] * values[0];
+            part[1] += upper[own] * values[1];
+            part[2] += lower[own] * values[0];
+            part[3] += lower[own] * values[1];
+          }
+        }
+#pragma unroll
+        for (int each = 0; each < 4; ++each) {
+          sum[first / 2 + each] += part[each];
         }
       }
     }
   }
 
-  [[nodiscard]] __device__ const Statistics& statistics(const Step& step, int place) const {
-    return statistics_at(arguments(), task_, step, place);
-  }
-
-  __device__ void measure_rows(const Task& task, float (&log_sums)[2], float (&deltas)[2]) const {
+  __device__ void measure_rows(const Task<ThePass>& task, float (&log_sums)[2],
+                               float (&deltas)[2]) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int row = min(task.row(half), arguments().row_length - 1);
-      log_sums[half] = this->log_sum_of(task, half);
-      deltas[half] =
-          dot(task.row_of<T>(arguments().output, row), task.row_of<T>(arguments().rows[1], row));
+      log_sums[half] = saved_log_sum(arguments(), task, half);
+      deltas[half] = dot(row_of(arguments().output, half), row_of(arguments().rows[1], half));
     }
   }
 
  private:
+  using Reader = JobReader<ThePass, step_size, plan.parts>;
+
   template <int Count>
   struct alignas(Count * sizeof(T)) Elements {
     T values[Count];
@@ -125,34 +162,31 @@ class PortableEngine : public DirectRows<T> {
     sum = sizeof(T) == 4 ? part : sum + part;
   }
 
-  __device__ explicit PortableEngine(const Arguments& arguments)
-      : DirectRows<T>(arguments),
-        job_(arguments, static_cast<int>(blockIdx.x), warp_of_job()),
-        task_(job_.task()) {
-    task_.part += static_cast<int>(blockIdx.y);
-  }
+  __device__ PortableEngine(const Arguments& arguments, const Reader& job,
+                            const Task<ThePass>& task)
+      : Base(arguments, task), job_(job) {}
 
   /// `add(sums, first, end)` adds the terms of those elements. A wide head goes in parts, or fp32
   /// would show the roundings of so long a sum.
   template <int Size, typename Add>
-  __device__ void sum_over_head(Fragment<Size>& sums, const Add& add) const {
+  __device__ void sum_over_head(Fragment<Size>& sums, int size, const Add& add) const {
     if constexpr (Wide) {
-      for (int first = 0; first < arguments().head_size; first += wide_part) {
+      for (int first = 0; first < size; first += wide_part) {
         Fragment<Size> part{};
-        add(part, first, min(first + wide_part, arguments().head_size));
+        add(part, first, min(first + wide_part, size));
 #pragma unroll
         for (int element = 0; element < sums.size; ++element) {
           sums[element] += part[element];
         }
       }
     } else {
-      add(sums, 0, arguments().head_size);
+      add(sums, 0, size);
     }
   }
 
   __device__ float dot(const T* left, const T* right) const {
     Fragment<2> sum{};
-    sum_over_head(sum, [&](Fragment<2>& own, int start, int end) {
+    sum_over_head(sum, arguments().output.size, [&](Fragment<2>& own, int start, int end) {
 #pragma unroll 2
       for (int at = start; at < end; at += run_size) {
         add_products(own[0], load<run_size>(left + at), load<run_size>(right + at));
@@ -161,14 +195,13 @@ class PortableEngine : public DirectRows<T> {
     return sum[0];
   }
 
-  /// The last token stands in for those past it, whose weights are 0.
-  [[nodiscard]] __device__ const T* column_of(int strip, int within, int operand) const {
-    return task_.row_of<T>(arguments().columns[operand],
-                           min(strip * strip_size + within, arguments().column_length - 1));
+  [[nodiscard]] __device__ const T* column_of(const Step& step, int index, int operand) const {
+    return address_in<T>(arguments().columns[operand], __shfl_sync(all_lanes, step.batch, index),
+                         task().place->column_head + step.member,
+                         __shfl_sync(all_lanes, step.token, index));
   }
 
-  JobReader<ThePass, step_size, plan.parts> job_;
-  Task task_;
+  const Reader& job_;
   int steps_taken_ = 0;
 };
 

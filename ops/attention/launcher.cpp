@@ -2,307 +2,338 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
-#include "ops/attention/block_layout.hpp"
+#include "ops/attention/pass_arguments.hpp"
+#include "ops/attention/tensor_maps.hpp"
 #include "ops/attention/validation.hpp"
 #include "ops/host/pieces.hpp"
 
 namespace opforge::internal {
-namespace {
 
 using attention::Arguments;
 using attention::Pass;
 
-constexpr std::array pass_names = {"forward", "backward_queries", "backward_keys"};
-constexpr std::array widths = {64, 128, 256};
-/// After the statistics come the counters of jobs taken.
-constexpr std::size_t counter_words = 4;
-
-Size padded(Size length) {
-  return (length + (attention::job_rows - 1)) / attention::job_rows * attention::job_rows;
-}
-
-attention::Matrix matrix_of(const HeadTensor& tensor) {
-  return {const_cast<void*>(tensor.data), tensor.batch_stride, tensor.head_stride,
-          tensor.token_stride};
-}
-
-/// The copy engine takes some strips of one panel at a time; see ops/device/shared_tile.cuh.
-attention::TensorMap tensor_map(const attention::Matrix& matrix, const AttentionShape& shape,
-                                int length, int box_strips) {
-  const auto stride = [](std::int64_t extent, long long elements) -> cuuint64_t {
-    return extent > 1 ? 2 * elements : 16;
-  };
-  const std::array extents = {static_cast<cuuint64_t>(shape.head_size),
-                              static_cast<cuuint64_t>(length), static_cast<cuuint64_t>(shape.heads),
-                              static_cast<cuuint64_t>(shape.batch)};
-  const std::array strides = {stride(length, matrix.row_stride),
-                              stride(shape.heads, matrix.head_stride),
-                              stride(shape.batch, matrix.batch_stride)};
-  const std::array<cuuint32_t, 4> box = {
-      64, static_cast<cuuint32_t>(box_strips * attention::strip_size), 1, 1};
-  constexpr std::array<cuuint32_t, 4> every_element = {1, 1, 1, 1};
-  attention::TensorMap map{};
-  driver().check(
-      driver().encode_tensor_map(
-          reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16, extents.size(),
-          matrix.data, extents.data(), strides.data(), box.data(), every_element.data(),
-          CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-      "describe a tensor to the GPU");
-  return map;
-}
-
-}  // namespace
-
 /// One forward or backward call, with its arguments checked.
 class AttentionLauncher::Call {
  public:
-  Call(const AttentionLauncher& launcher, const AttentionShape& shape,
-       const AttentionTensors& tensors, const AttentionGradients* gradients,
-       const AttentionOptions& options)
+  Call(const AttentionLauncher& launcher, const AttentionProblem& problem,
+       const AttentionTensors& tensors, const AttentionGradients* gradients)
       : launcher_(launcher),
-        shape_(shape),
-        options_(options),
-        device_(check_call(shape, tensors, gradients, options)),
+        problem_(problem),
+        tensors_(tensors),
+        gradients_(gradients),
+        device_(check_call(problem, tensors, gradients)),
         scope_(device_),
         multiprocessors_(multiprocessors_of(device_)),
-        width_index_(std::ranges::lower_bound(widths, shape.head_size) - widths.begin()) {
-    common_.heads = static_cast<int>(shape.heads);
-    common_.head_size = static_cast<int>(shape.head_size);
-    common_.planes = static_cast<int>(shape.batch * shape.heads);
-    common_.log_sums = tensors.saved;
-    common_.padded_queries = static_cast<int>(padded(shape.queries).value());
-    common_.scale = static_cast<float>(options.scale.value_or(1 / std::sqrt(shape.head_size)));
-    common_.inverse_scale = 1 / common_.scale;
-    common_.causal = options.causal;
-    common_.key_bias = options.key_bias;
-    common_.score_gradients = gradients == nullptr ? nullptr : gradients->scores;
-    std::size_t addends = 0;
-    for (const auto& [data, batch, head, query, key] : {options.mask, options.bias}) {
-      if (data != nullptr) {
-        common_.addends[addends++] = {data, batch, head, query, key};
+        arguments_(problem, tensors, gradients, device_, multiprocessors_),
+        family_(launcher.families_[static_cast<std::size_t>(problem.shape().dtype)]
+                                  [problem.width_index()]),
+        kind_(problem.has_extras() ? 1 : 0),
+        splits_(gradients == nullptr ? problem.most_splits() : 0),
+        is_fused_(gradients != nullptr && gradients->scores == nullptr &&
+                  problem.suits_fused_pass() &&
+                  path_of(loaded(family_.forward[0])) == attention::Path::wgmma) {}
+
+  /// Compiles those that are missing, all at once.
+  void load_kernels(std::vector<LazyKernel*> kernels = {}) const {
+    const auto add = [&](const auto&... each) { (kernels.push_back(each.get()), ...); };
+    if (splits_ > 0) {
+      add(family_.decode[kind_], family_.join_splits);
+    } else if (gradients_ == nullptr) {
+      add(family_.forward[kind_]);
+    } else if (is_fused_) {
+      add(family_.measure_rows, family_.backward_fused, family_.join_pieces);
+    } else {
+      add(queries_kernel(), family_.backward_keys[kind_]);
+    }
+    if (features().packed) {
+      add(launcher_.list_packed_jobs_);
+    }
+    if (gradients_ != nullptr && features().sink_gradients != nullptr) {
+      add(launcher_.sum_sink_gradients_);
+    }
+    LazyKernel::load_together(std::move(kernels), device_);
+  }
+
+  void forward() const {
+    if (problem_.shape().batch * problem_.shape().heads == 0) {
+      return;
+    }
+    load_kernels();
+    if (splits_ > 0) {
+      decode();
+      return;
+    }
+    const LoadedKernel& kernel = loaded(family_.forward[kind_]);
+    Arguments arguments = arguments_.of(Pass::forward);
+    arguments.jobs_taken =
+        reinterpret_cast<unsigned*>(tensors_.saved + problem_.all_padded_queries());
+    if (features().packed) {
+      arguments.packed = list_jobs({features().scratch, nullptr}, arguments.jobs_taken)[0];
+    } else if (path_of(kernel) == attention::Path::wgmma) {
+      clear(arguments.jobs_taken, attention::counter_words);
+    }
+    launch(Pass::forward, kernel, arguments);
+  }
+
+  void backward() const {
+    const AttentionShape& shape = problem_.shape();
+    if (shape.batch * shape.heads == 0) {
+      clear(features().sink_gradients, features().sink_gradients == nullptr ? 0 : shape.heads);
+      return;
+    }
+    load_kernels();
+    float* memory = gradients_->workspace;
+    const AttentionProblem::Workspace parts = problem_.workspace();
+    Arguments by_queries = arguments_.of(Pass::queries);
+    Arguments by_keys = arguments_.of(is_fused_ ? Pass::fused : Pass::keys);
+    by_queries.jobs_taken = reinterpret_cast<unsigned*>(memory + parts.counters);
+    by_keys.jobs_taken = by_queries.jobs_taken + (is_fused_ ? 0 : 1);
+    if (features().sink_gradients != nullptr) {
+      clear(memory, parts.counters);
+    }
+    if (features().packed) {
+      const auto lists = list_jobs({memory + parts.packed_jobs[0], memory + parts.packed_jobs[1]},
+                                   by_queries.jobs_taken);
+      by_queries.packed = lists[0];
+      by_keys.packed = lists[1];
+    }
+    if (is_fused_) {
+      by_queries.pieces = by_keys.pieces = memory + parts.pieces;
+      by_queries.turns = by_keys.turns =
+          features().deterministic ? reinterpret_cast<int*>(memory + parts.turns) : nullptr;
+      const Launch for_queries{.grid = std::int64_t{by_queries.planes} * by_queries.job_count,
+                               .block = 32 * attention::job_strips,
+                               .stream = stream()};
+      loaded(family_.measure_rows).launch(for_queries, by_queries);
+      launch(Pass::fused, loaded(family_.backward_fused), by_keys);
+      loaded(family_.join_pieces).launch(for_queries, by_queries);
+    } else {
+      const LoadedKernel& of_queries = loaded(queries_kernel());
+      const LoadedKernel& of_keys = loaded(family_.backward_keys[kind_]);
+      if (!features().packed && (path_of(of_queries) == attention::Path::wgmma ||
+                                 path_of(of_keys) == attention::Path::wgmma)) {
+        clear(by_queries.jobs_taken, attention::counter_words);
       }
+      launch(Pass::queries, of_queries, by_queries);
+      launch(Pass::keys, of_keys, by_keys);
     }
-    common_.seed = options.dropout > 0
-                       ? reinterpret_cast<const unsigned long long*>(options.device_seed)
-                       : nullptr;
-    const auto threshold = std::min(std::lround(options.dropout * 0x10000), 0xffffL);
-    for (int bit = 0; bit < attention::drop_bits; ++bit) {
-      common_.drop_threshold[bit] = (threshold >> bit & 1) != 0 ? ~0U : 0;
-    }
-    common_.keep_share = static_cast<float>(1 - options.dropout);
-    // A causal mask can part the halves of a block of 128.
-    common_.box_strips = attention::job_strips / 2;
-    if (options.layout) {
-      BlockLayout& layout = BlockLayout::of(*options.layout);
-      jobs_ = layout.jobs(options.causal, device_, options.stream);
-      common_.box_strips =
-          std::min(common_.box_strips, layout.block_size() / attention::strip_size);
+    if (features().sink_gradients != nullptr) {
+      loaded(launcher_.sum_sink_gradients_)
+          .launch({.grid = shape.heads, .block = attention::sink_threads, .stream = stream()},
+                  by_queries);
     }
   }
 
-  [[nodiscard]] int device() const { return device_; }
-  [[nodiscard]] bool is_empty() const { return common_.planes == 0; }
-  [[nodiscard]] std::size_t padded_queries() const {
-    return std::size_t{1} * common_.planes * common_.padded_queries;
+ private:
+  [[nodiscard]] const AttentionFeatures& features() const { return problem_.features(); }
+  [[nodiscard]] Stream stream() const { return problem_.options().stream; }
+  [[nodiscard]] const LoadedKernel& loaded(const Kernel& kernel) const {
+    return kernel->on(device_);
+  }
+  [[nodiscard]] const Kernel& queries_kernel() const {
+    return family_.backward_queries[gradients_->scores != nullptr ? 1 : kind_];
   }
 
-  /// With everything but its operands and its counter.
-  [[nodiscard]] Arguments arguments_for(Pass pass) const {
-    Arguments arguments = common_;
-    const bool by_keys = pass == Pass::keys;
-    arguments.row_length = static_cast<int>(by_keys ? shape_.keys : shape_.queries);
-    arguments.column_length = static_cast<int>(by_keys ? shape_.queries : shape_.keys);
-    arguments.job_count = static_cast<int>(pieces(arguments.row_length, attention::job_rows));
-    double longest_share = (options_.causal ? 2.0 : 1.0) / std::max(arguments.job_count, 1);
-    if (jobs_) {
-      const BlockLayout::Jobs& jobs = (*jobs_)[by_keys ? 1 : 0];
-      arguments.jobs = jobs.jobs;
-      arguments.entries = jobs.entries;
-      arguments.job_count = jobs.count;
-      arguments.jobs_head_stride = jobs.head_stride;
-      longest_share = jobs.longest_share;
+  [[nodiscard]] attention::Path path_of(const LoadedKernel& kernel) const {
+    const Features has = kernel.artifact().target.features();
+    if (problem_.is_wide() || problem_.shape().dtype == DType::fp32 ||
+        !has.contains(Feature::cp_async)) {
+      return attention::Path::portable;
     }
-    // The fewer planes go together, the more of their columns stay in the L2 cache. But a group
-    // should last as long as its longest job, or that would run on alone.
-    arguments.planes_together =
-        std::min(static_cast<int>(std::ceil(multiprocessors_ * longest_share)), common_.planes);
-    return arguments;
+    return has.contains(Feature::wgmma) ? attention::Path::wgmma : attention::Path::mma;
   }
 
-  [[nodiscard]] LazyKernel* kernel_for(Pass pass) const {
-    const std::size_t kind = static_cast<std::size_t>(pass) * compute_dtypes.size() +
-                             static_cast<std::size_t>(shape_.dtype);
-    const std::size_t extras = has_extras(pass) && !is_wide() ? 1 : 0;
-    return launcher_.passes_[kind * (2 * widths.size() + 1) + 2 * width_index_ + extras].get();
-  }
-
-  /// Only Hopper's kernels count the jobs that they take.
-  void clear_counters(std::initializer_list<const LoadedKernel*> kernels,
-                      unsigned* counters) const {
-    if (std::ranges::any_of(kernels, [&](const LoadedKernel* kernel) {
-          return path_of(*kernel) == attention::Path::wgmma;
-        })) {
-      driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(counters), 0, counter_words,
-                                         options_.stream),
-                     "clear a counter");
+  void clear(void* memory, std::size_t words) const {
+    if (words > 0) {
+      driver().check(driver().queue_fill(std::bit_cast<CUdeviceptr>(memory), 0, words, stream()),
+                     "clear some memory");
     }
+  }
+
+  /// With queries for rows, and unless its memory is null, with keys. It also clears the counters.
+  std::array<attention::PackedJob*, 2> list_jobs(std::array<float*, 2> memory,
+                                                 unsigned* counters) const {
+    attention::PackingArguments arguments = arguments_.of_packing();
+    auto& [by_queries, by_keys] = arguments.lists;
+    by_queries.jobs = reinterpret_cast<attention::PackedJob*>(memory[0]);
+    by_keys.jobs = reinterpret_cast<attention::PackedJob*>(memory[1]);
+    arguments.counters = counters;
+    const bool has_both = by_keys.jobs != nullptr;
+    const int most = std::max(by_queries.count, has_both ? by_keys.count : 0);
+    loaded(launcher_.list_packed_jobs_)
+        .launch({.grid = {pieces(most, attention::packing_threads), has_both ? 2 : 1},
+                 .block = attention::packing_threads,
+                 .stream = stream()},
+                arguments);
+    return {by_queries.jobs, by_keys.jobs};
   }
 
   void launch(Pass pass, const LoadedKernel& kernel, Arguments& arguments) const {
     const attention::Path path = path_of(kernel);
-    const attention::Plan plan =
-        plan_for(path, pass, is_wide() ? attention::wide_part : widths[width_index_]);
+    const attention::Plan plan = plan_for(path, pass, problem_.width());
     std::int64_t blocks = std::int64_t{arguments.planes} * arguments.job_count * plan.parts;
     if (blocks == 0) {
       return;
     }
     if (path == attention::Path::wgmma) {
       blocks = std::min<std::int64_t>(blocks, multiprocessors_);
-      add_tensor_maps(arguments);
+      const AttentionShape& shape = problem_.shape();
+      const Planes queries{shape.batch, shape.heads, shape.queries, features().packed.has_value()};
+      const Planes keys{
+          features().cache ? arguments.cache.count : shape.batch, problem_.key_heads(),
+          problem_.is_paged() ? arguments.cache.page_size : shape.keys, problem_.is_ragged()};
+      add_tensor_maps(arguments, rows_are_keys(pass) ? keys : queries,
+                      rows_are_keys(pass) ? queries : keys);
     }
     kernel.launch(
-        {.grid = {blocks, is_wide() ? 1 + (shape_.head_size - 1) / attention::wide_part : 1},
+        {.grid = {blocks, problem_.is_wide() ? pieces(problem_.widest(), attention::wide_part) : 1},
          .block = plan.threads,
          .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
-         .stream = options_.stream},
+         .stream = stream()},
         arguments);
   }
 
- private:
-  [[nodiscard]] bool is_wide() const { return width_index_ == widths.size(); }
-  [[nodiscard]] bool has_extras(Pass pass) const {
-    return common_.key_bias != nullptr || common_.addends[0].data != nullptr ||
-           common_.seed != nullptr || (pass == Pass::queries && common_.score_gradients != nullptr);
-  }
-
-  [[nodiscard]] attention::Path path_of(const LoadedKernel& kernel) const {
-    const Features features = kernel.artifact().target.features();
-    if (is_wide() || shape_.dtype == DType::fp32 || !features.contains(Feature::cp_async)) {
-      return attention::Path::portable;
-    }
-    return features.contains(Feature::wgmma) ? attention::Path::wgmma : attention::Path::mma;
-  }
-
-  void add_tensor_maps(Arguments& arguments) const {
-    const auto describe = [&](attention::TensorMap& map, const attention::Matrix& matrix,
-                              int length) {
-      if (matrix.data != nullptr && length > 0) {
-        map = tensor_map(matrix, shape_, length, arguments.box_strips);
-      }
-    };
-    for (std::size_t index = 0; index < 2; ++index) {
-      describe(arguments.row_maps[index], arguments.rows[index], arguments.row_length);
-      describe(arguments.column_maps[index], arguments.columns[index], arguments.column_length);
-      describe(arguments.result_maps[index], arguments.results[index], arguments.row_length);
-    }
-    describe(arguments.output_map, arguments.output, arguments.row_length);
+  void decode() const {
+    const LoadedKernel& kernel = loaded(family_.decode[kind_]);
+    const attention::Plan plan = plan_for(path_of(kernel), Pass::decode, problem_.width());
+    Arguments arguments = arguments_.of(Pass::decode);
+    const std::int64_t jobs = std::int64_t{arguments.planes} * arguments.job_count;
+    // So many warps keep the memory busy. More splits would only take longer to join.
+    const std::int64_t enough = std::int64_t{multiprocessors_} * 512 / problem_.width();
+    arguments.splits = features().splits > 0
+                           ? splits_
+                           : static_cast<int>(std::clamp<std::int64_t>(enough / jobs, 1, splits_));
+    arguments.split_outputs = features().scratch;
+    arguments.split_log_sums = features().scratch + problem_.scratch().split_log_sums;
+    kernel.launch({.grid = jobs * arguments.splits,
+                   .block = plan.threads,
+                   .shared_bytes = static_cast<std::size_t>(plan.shared_bytes),
+                   .stream = stream()},
+                  arguments);
+    const AttentionShape& shape = problem_.shape();
+    const std::int64_t warps =
+        pieces(arguments.splits, attention::most_splits / attention::most_combining_warps);
+    loaded(family_.join_splits)
+        .launch_early({.grid = shape.batch * shape.heads * shape.queries,
+                       .block = 32 * warps,
+                       .stream = stream()},
+                      arguments);
   }
 
   const AttentionLauncher& launcher_;
-  const AttentionShape& shape_;
-  const AttentionOptions& options_;
+  const AttentionProblem& problem_;
+  const AttentionTensors& tensors_;
+  const AttentionGradients* gradients_;
   int device_;
   DeviceScope scope_;
   int multiprocessors_;
-  std::size_t width_index_;
-  std::optional<std::array<BlockLayout::Jobs, 2>> jobs_;
-  Arguments common_{};
+  PassArguments arguments_;
+  const Family& family_;
+  std::size_t kind_;
+  int splits_;
+  bool is_fused_;
 };
 
 AttentionLauncher::AttentionLauncher(Session& session) {
   const auto module = session.module(session.catalog().open_builtin("sparse_attn"));
-  for (const char* pass : pass_names) {
-    for (const DTypeInfo& info : compute_dtypes) {
-      for (const int width : widths) {
-        for (const char* kind : {"plain", "extras"}) {
-          passes_.push_back(
-              module->kernel(formatted("{}<{}, {}, {}>", pass, info.name, width, kind)));
-        }
+  list_packed_jobs_ = module->kernel("list_packed_jobs");
+  sum_sink_gradients_ = module->kernel("sum_sink_gradients");
+  for (const DTypeInfo& info : compute_dtypes) {
+    const auto type = static_cast<std::size_t>(info.dtype);
+    append_[type] = module->kernel(formatted("append<{}>", info.name));
+    for (std::size_t index = 0; index <= kernel_widths.size(); ++index) {
+      const bool is_wide = index == kernel_widths.size();
+      const auto kernel = [&](const char* name, const char* kind = "") {
+        return module->kernel(
+            is_wide ? formatted("wide_{}<{}>", name, info.name)
+                    : formatted("{}<{}, {}{}>", name, info.name, kernel_widths[index], kind));
+      };
+      const auto both = [&](const char* name) {
+        return std::array{kernel(name, ", plain"), kernel(name, ", extras")};
+      };
+      Family& family = families_[type][index];
+      family = {both("forward"), both("backward_queries"), both("backward_keys")};
+      if (is_wide || info.dtype == DType::fp32) {
+        continue;
       }
-      passes_.push_back(module->kernel(formatted("wide_{}<{}>", pass, info.name)));
+      family.decode = both("decode");
+      family.join_splits = kernel("join_splits");
+      if (kernel_widths[index] <= attention::widest_fused) {
+        family.measure_rows = kernel("measure_rows");
+        family.backward_fused = kernel("backward_fused");
+        family.join_pieces = kernel("join_pieces");
+      }
     }
   }
 }
 
-Size AttentionLauncher::saved_floats(Size batch, Size heads, Size queries) {
-  return batch * heads * padded(queries) + counter_words;
-}
-
-std::size_t AttentionLauncher::saved_floats(const AttentionShape& shape) {
-  check_shape(shape);
-  return saved_floats(shape.batch, shape.heads, shape.queries).value();
-}
-
-std::size_t AttentionLauncher::workspace_floats(const AttentionShape& shape) {
-  check_shape(shape);
-  return workspace_floats(shape.batch, shape.heads, shape.queries).value();
+AttentionBuffers AttentionLauncher::buffers(const AttentionShape& shape,
+                                            const AttentionOptions& options,
+                                            const AttentionFeatures* features) {
+  const AttentionProblem problem(shape, options, features);
+  check_sizes(problem);
+  return {
+      .saved = static_cast<std::size_t>(problem.all_padded_queries() + attention::counter_words),
+      .scratch = problem.scratch().size,
+      .workspace = problem.workspace().size};
 }
 
 void AttentionLauncher::prepare(const AttentionShape& shape, const AttentionTensors& tensors,
                                 const AttentionGradients* gradients,
                                 const AttentionOptions& options,
                                 std::vector<LazyKernel*> others) const {
-  const Call call(*this, shape, tensors, gradients, options);
-  if (gradients == nullptr) {
-    others.push_back(call.kernel_for(Pass::forward));
-  } else {
-    others.insert(others.end(), {call.kernel_for(Pass::queries), call.kernel_for(Pass::keys)});
-  }
-  LazyKernel::load_together(std::move(others), call.device());
+  const AttentionProblem problem(shape, options, nullptr);
+  Call(*this, problem, tensors, gradients).load_kernels(std::move(others));
 }
 
 void AttentionLauncher::forward(const AttentionShape& shape, const AttentionTensors& tensors,
-                                const AttentionOptions& options) const {
-  const Call call(*this, shape, tensors, nullptr, options);
-  if (call.is_empty()) {
-    return;
-  }
-  Arguments arguments = call.arguments_for(Pass::forward);
-  arguments.rows[0] = matrix_of(tensors.q);
-  arguments.columns[0] = matrix_of(tensors.k);
-  arguments.columns[1] = matrix_of(tensors.v);
-  arguments.results[0] = matrix_of(tensors.out);
-  arguments.jobs_taken = reinterpret_cast<unsigned*>(tensors.saved + call.padded_queries());
-  const LoadedKernel& kernel = call.kernel_for(Pass::forward)->on(call.device());
-  call.clear_counters({&kernel}, arguments.jobs_taken);
-  call.launch(Pass::forward, kernel, arguments);
+                                const AttentionOptions& options,
+                                const AttentionFeatures* features) const {
+  const AttentionProblem problem(shape, options, features);
+  Call(*this, problem, tensors, nullptr).forward();
 }
 
 void AttentionLauncher::backward(const AttentionShape& shape, const AttentionTensors& tensors,
                                  const AttentionGradients& gradients,
-                                 const AttentionOptions& options) const {
-  const Call call(*this, shape, tensors, &gradients, options);
-  if (call.is_empty()) {
-    return;
+                                 const AttentionOptions& options,
+                                 const AttentionFeatures* features) const {
+  const AttentionProblem problem(shape, options, features);
+  Call(*this, problem, tensors, &gradients).backward();
+}
+
+void AttentionLauncher::append(const AttentionShape& shape, const AttentionTensors& tensors,
+                               const NewTokens& tokens, const AttentionOptions& options,
+                               const AttentionFeatures& features) const {
+  const AttentionProblem problem(shape, options, &features);
+  const int device = check_append(problem, tensors, tokens);
+  const Rotary rotary = tokens.rotary.value_or(Rotary{});
+  const attention::AppendArguments arguments{
+      .sources = {matrix_of(tokens.rotary ? tensors.q : HeadTensor{}, shape.head_size),
+                  matrix_of(tokens.k, shape.head_size), matrix_of(tokens.v, problem.value_size())},
+      .destinations = {matrix_of(rotary.q, shape.head_size), matrix_of(tensors.k, shape.head_size),
+                       matrix_of(tensors.v, problem.value_size())},
+      .cache = cache_index(problem),
+      .sequences = static_cast<int>(shape.batch),
+      .query_heads = static_cast<int>(shape.heads),
+      .key_heads = static_cast<int>(problem.key_heads()),
+      .queries = static_cast<int>(shape.queries),
+      .cosines = rotary.cos,
+      .sines = rotary.sin,
+      .positions = static_cast<int>(std::min(rotary.positions, longest_sequence * 2)),
+      .pairs = static_cast<int>(rotary.size / 2),
+      .interleaved = rotary.interleaved,
+      .queries_advance = rotary.queries_advance};
+  const std::int64_t rows = std::max(problem.key_heads() * arguments.cache.appended,
+                                     tokens.rotary ? shape.heads * shape.queries : 0);
+  const std::int64_t blocks =
+      pieces(shape.batch * rows * problem.widest() / 8, attention::append_threads);
+  if (blocks > 0) {
+    const DeviceScope scope(device);
+    append_[static_cast<std::size_t>(shape.dtype)]->on(device).launch(
+        {.grid = {blocks, 3}, .block = attention::append_threads, .stream = options.stream},
+        arguments);
   }
-  auto* statistics = reinterpret_cast<attention::Statistics*>(gradients.workspace);
-  auto* counters =
-      reinterpret_cast<unsigned*>(statistics + call.padded_queries() / attention::strip_size);
-
-  Arguments by_queries = call.arguments_for(Pass::queries);
-  Arguments by_keys = call.arguments_for(Pass::keys);
-  by_queries.rows[0] = by_keys.columns[0] = matrix_of(tensors.q);
-  by_queries.rows[1] = by_keys.columns[1] = matrix_of(gradients.out);
-  by_queries.columns[0] = by_keys.rows[0] = matrix_of(tensors.k);
-  by_queries.columns[1] = by_keys.rows[1] = matrix_of(tensors.v);
-  by_queries.statistics = by_keys.statistics = statistics;
-  by_queries.output = matrix_of(tensors.out);
-  by_queries.results[0] = matrix_of(gradients.q);
-  by_queries.jobs_taken = counters;
-  by_keys.results[0] = matrix_of(gradients.k);
-  by_keys.results[1] = matrix_of(gradients.v);
-  by_keys.jobs_taken = counters + 1;
-
-  LazyKernel::load_together({call.kernel_for(Pass::queries), call.kernel_for(Pass::keys)},
-                            call.device());
-  const LoadedKernel& of_queries = call.kernel_for(Pass::queries)->on(call.device());
-  const LoadedKernel& of_keys = call.kernel_for(Pass::keys)->on(call.device());
-  call.clear_counters({&of_queries, &of_keys}, counters);
-  call.launch(Pass::queries, of_queries, by_queries);
-  call.launch(Pass::keys, of_keys, by_keys);
 }
 
 }  // namespace opforge::internal

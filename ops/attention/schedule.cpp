@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <functional>
 #include <numeric>
 #include <span>
@@ -87,6 +88,38 @@ double cost_of(const Job& job, const std::vector<Entry>& entries) {
   return cost;
 }
 
+bool has_idle_rows(const Job& job, const std::vector<Entry>& entries) {
+  const auto own = std::span(entries).subspan(job.first_entry, job.entry_count);
+  const Entry busy = std::accumulate(own.begin(), own.end(), Entry{0}, std::bit_or());
+  return std::popcount(busy & (first_half | second_half)) <
+         job_strips - std::ranges::count(job.strips, attention::no_strip);
+}
+
+BlockRows union_of(std::span<const BlockRows> heads) {
+  BlockRows all(heads.front().size());
+  for (const BlockRows& head : heads) {
+    for (std::size_t row = 0; row < all.size(); ++row) {
+      std::vector<int> merged;
+      std::ranges::set_union(all[row], head[row], std::back_inserter(merged));
+      all[row] = std::move(merged);
+    }
+  }
+  return all;
+}
+
+/// Clears the bits of a job's entries for the blocks that one head lacks.
+void keep_own(std::span<Entry> entries, const Job& job, const BlockRows& head, int per_block) {
+  for (Entry& entry : entries.subspan(job.first_entry, job.entry_count)) {
+    const int column = static_cast<int>(entry >> job_strips) / per_block;
+    for (int place = 0; place < job_strips; ++place) {
+      if ((entry >> place & 1) != 0 &&
+          !std::ranges::binary_search(head[job.strips[place] / per_block], column)) {
+        entry &= ~(1U << place);
+      }
+    }
+  }
+}
+
 class JobMaker {
  public:
   JobMaker(const BlockRows& rows, int columns, int block_size, Side side)
@@ -159,6 +192,7 @@ void add_head(Schedule& schedule, const BlockRows& rows, int columns, int block_
       ++next;
     }
     maker.complete(job, schedule.entries);
+    schedule.has_idle_rows |= has_idle_rows(job, schedule.entries);
   }
   double total = 0;
   double longest = 0;
@@ -170,6 +204,28 @@ void add_head(Schedule& schedule, const BlockRows& rows, int columns, int block_
   schedule.longest_share = std::max(schedule.longest_share, longest / total);
   std::ranges::stable_sort(jobs, std::greater(), &Job::entry_count);
   schedule.jobs.insert(schedule.jobs.end(), jobs.begin(), jobs.end());
+}
+
+Schedule schedule_of_groups(const std::vector<BlockRows>& heads, int group, int columns,
+                            int block_size, Side side) {
+  Schedule schedule;
+  for (std::size_t first = 0; first < heads.size(); first += group) {
+    add_head(schedule, union_of(std::span(heads).subspan(first, group)), columns, block_size, side);
+  }
+  if (group == 1) {
+    return schedule;
+  }
+  const std::vector<Entry> shared = std::exchange(schedule.entries, {});
+  schedule.member_stride = shared.size();
+  for (int member = 0; member < group; ++member) {
+    schedule.entries.insert(schedule.entries.end(), shared.begin(), shared.end());
+    for (std::size_t index = 0; index < schedule.jobs.size(); ++index) {
+      keep_own(std::span(schedule.entries).last(shared.size()), schedule.jobs[index],
+               heads[index / schedule.job_count * group + member],
+               block_size / attention::strip_size);
+    }
+  }
+  return schedule;
 }
 
 }  // namespace opforge::internal

@@ -19,6 +19,10 @@ struct Schedule {
   int job_count = 0;
   /// The most of a head's work that is in one job.
   double longest_share = 0;
+  /// From the entries for one of a group's heads to those for the next.
+  unsigned member_stride = 0;
+  /// Whether some strip of rows has no columns.
+  bool has_idle_rows = false;
 };
 
 /// Which strips of columns a causal mask leaves to a strip of rows.
@@ -26,5 +30,10 @@ enum class Side { all, up_to_diagonal, from_diagonal };
 
 /// Adds a head. Every head must have the same number of rows.
 void add_head(Schedule& schedule, const BlockRows& rows, int columns, int block_size, Side side);
+
+/// For rows that each `group` heads share. The jobs are those of the union of the group's layouts,
+/// and each of its heads has a copy of their entries, with its own bits.
+Schedule schedule_of_groups(const std::vector<BlockRows>& heads, int group, int columns,
+                            int block_size, Side side);
 
 }  // namespace opforge::internal

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "ops/attention/arguments.hpp"
+#include "ops/attention/sequence.cuh"
 #include "ops/device/fragment.cuh"
 
-// Which job a thread block does, and which columns come at each of its steps.
+// A warp's share of a job, and the columns of its steps.
 
 namespace opforge::attention {
 
@@ -13,106 +13,62 @@ using device::Fragment;
 using device::lane_index;
 // NOLINTEND(misc-unused-using-decls)
 
-__device__ inline int strips_in(int length) {
-  return (length + strip_size - 1) / strip_size;
+__device__ inline float minus_infinity() {
+  return __uint_as_float(0xff800000U);
 }
 
-/// A job, for one plane and one part of the results.
-struct Task {
-  int batch;
+/// What a job's warps have in common.
+struct Place {
+  Sequence sequence;
+  /// Of the rows, and of the columns. Where a side has a whole group of heads, it is the first.
   int head;
+  int column_head;
+  /// Of the first query head, among the padded queries of all planes.
+  long long first_query;
+};
+
+template <Pass ThePass>
+struct Task {
+  /// Hopper's kernels leave it in shared memory, which spares their registers.
+  const Place* place;
+  /// Of the results; or in decoding, the split of the keys.
   int part;
   /// The strip of rows that is this warp's.
   int strip;
   int steps;
 
-  [[nodiscard]] __device__ int plane(const Arguments& arguments) const {
-    return batch * arguments.heads + head;
-  }
-  /// Of the plane, among those of all padded planes.
-  [[nodiscard]] __device__ long long first_query(const Arguments& arguments) const {
-    return static_cast<long long>(plane(arguments)) * arguments.padded_queries;
-  }
+  [[nodiscard]] __device__ const Sequence& sequence() const { return place->sequence; }
+
   /// One of the lane's two rows.
   [[nodiscard]] __device__ int row(int half) const {
     return strip * strip_size + device::fragment_row(half);
   }
+  /// In decoding, a group's heads take turns in the rows.
+  [[nodiscard]] __device__ static int token_of(const Arguments& arguments, int row) {
+    return ThePass == Pass::decode ? row / arguments.group : row;
+  }
+  [[nodiscard]] __device__ int token(const Arguments& arguments, int half) const {
+    return token_of(arguments, row(half));
+  }
+  [[nodiscard]] __device__ int head(const Arguments& arguments, int half) const {
+    return place->head + (ThePass == Pass::decode ? row(half) % arguments.group : 0);
+  }
+  [[nodiscard]] __device__ bool exists(const Arguments& arguments, int half) const {
+    return token(arguments, half) < sequence().rows.span.length;
+  }
+  /// The last token stands in for those past it.
   template <typename T>
-  [[nodiscard]] __device__ T* row_of(const Matrix& matrix, int row) const {
-    return static_cast<T*>(matrix.data) + batch * matrix.batch_stride + head * matrix.head_stride +
-           row * matrix.row_stride;
+  [[nodiscard]] __device__ T* row_of(const Arguments& arguments, const Matrix& matrix,
+                                     int half) const {
+    const Segment& rows = sequence().rows;
+    return address_in<T>(matrix, rows.batch, head(arguments, half),
+                         rows.span.first + min(token(arguments, half), rows.span.length - 1));
   }
-};
-
-/// Reads a job from the schedule, or works it out for dense attention.
-template <Pass ThePass, int Step, int Parts>
-class JobReader {
- public:
-  /// `strip_of_job` is the one that this thread wants in its task.
-  __device__ JobReader(const Arguments& arguments, int index, int strip_of_job) {
-    task_.part = index % Parts;
-    index /= Parts;
-    // Within a group of planes, every plane's longest job comes before any's second longest. The
-    // group that is short of planes goes first, so that the last one's long jobs start early.
-    const int together = arguments.planes_together;
-    const int odd_planes = arguments.planes % together;
-    const bool in_odd_group = index < odd_planes * arguments.job_count;
-    const int planes = in_odd_group ? odd_planes : together;
-    const int within = in_odd_group ? index : index - odd_planes * arguments.job_count;
-    const int group = within / (planes * arguments.job_count);
-    const int plane = (in_odd_group ? 0 : odd_planes) + group * planes + within % planes;
-    const int rank = within / planes - group * arguments.job_count;
-    task_.batch = plane / arguments.heads;
-    task_.head = plane % arguments.heads;
-    if (arguments.jobs != nullptr) {
-      const Job& job = arguments.jobs[task_.head * arguments.jobs_head_stride + rank];
-      task_.strip = job.strips[strip_of_job];
-      first_ = job.first_entry;
-      count_ = job.entry_count;
-    } else {
-      // Under a causal mask, late queries and early keys have the most to do.
-      first_row_ = (ThePass == Pass::keys ? rank : arguments.job_count - 1 - rank) * job_strips;
-      task_.strip = first_row_ + strip_of_job;
-      int end = strips_in(arguments.column_length);
-      if (arguments.causal) {
-        first_ = ThePass == Pass::keys ? min(first_row_, end) : 0;
-        end = ThePass == Pass::keys ? end : min(first_row_ + job_strips, end);
-      }
-      count_ = end - static_cast<int>(first_);
-    }
-    task_.steps = (count_ + strips - 1) / strips;
+  [[nodiscard]] __device__ float& of_row(const LogSums& values, int half) const {
+    const Segment& rows = sequence().rows;
+    return values.data[rows.batch * values.batch_stride + place->head * values.head_stride +
+                       rows.span.first + row(half)];
   }
-
-  /// One that marks the end of the work, with a negative count of steps.
-  __device__ JobReader() { task_.steps = -1; }
-
-  [[nodiscard]] __device__ const Task& task() const { return task_; }
-
-  /// The strip at `place` in a step.
-  [[nodiscard]] __device__ Entry entry(const Arguments& arguments, int step, int place) const {
-    const int index = step * strips + place;
-    if (index >= count_) {
-      return no_entry;
-    }
-    if (arguments.jobs != nullptr) {
-      return arguments.entries[first_ + index];
-    }
-    const int strip = static_cast<int>(first_) + index;
-    unsigned rows = 0xff;
-    if (arguments.causal) {
-      const int diagonal = min(max(strip - first_row_, -1), job_strips);
-      rows &= ThePass == Pass::keys ? (1U << (diagonal + 1)) - 1 : 0xffU << max(diagonal, 0);
-    }
-    return static_cast<Entry>(strip) << job_strips | rows;
-  }
-
- private:
-  static constexpr int strips = Step / strip_size;
-
-  Task task_{};
-  unsigned first_ = 0;
-  int count_ = 0;
-  int first_row_ = 0;
 };
 
 /// The columns of one step.
@@ -121,6 +77,8 @@ struct Columns {
   static constexpr int strips = Step / strip_size;
   /// Lane `i` has the entry at the place `i % strips`.
   Entry entry;
+  /// Where the columns are queries, which of the group's heads they are of.
+  int member;
 
   /// A bit for each place at which the lanes' `condition` holds.
   __device__ static unsigned places(bool condition) {
@@ -134,6 +92,21 @@ struct Columns {
   [[nodiscard]] __device__ int strip(int place) const {
     return __shfl_sync(all_lanes, own_strip(), place);
   }
+
+  /// Whether the key in the column `first` plus the lane's index exists, and no query attends to
+  /// it.
+  [[nodiscard]] __device__ bool is_ignored(const Arguments& arguments, const Sequence& sequence,
+                                           int first) const {
+    const Entry its = __shfl_sync(all_lanes, entry, (first + lane_index()) / strip_size);
+    const int key = static_cast<int>(its >> job_strips) * strip_size + lane_index() % strip_size;
+    const bool exists = key < sequence.columns.span.length;
+    bool is_unseen = (its & 0xff) == 0 || key < sequence.first_seen(arguments, 0) ||
+                     key >= sequence.end_seen(arguments, sequence.rows.span.length - 1);
+    if (arguments.key_bias != nullptr && exists) {
+      is_unseen |= key_biases_of(arguments, sequence.index, sequence.columns)[key] < lowest_term;
+    }
+    return exists && is_unseen;
+  }
 };
 
 /// This warp's place among those that compute. The compiler is to know that its lanes agree.
@@ -141,13 +114,18 @@ __device__ inline int warp_of_job() {
   return __shfl_sync(all_lanes, static_cast<int>(threadIdx.x / 32), 0) % job_strips;
 }
 
-/// Those of the strip at a place in a step, in device memory.
-template <int Step>
-__device__ const Statistics& statistics_at(const Arguments& arguments, const Task& task,
-                                           const Columns<Step>& columns, int place) {
-  const int strip = columns.strip(place);
-  return arguments
-      .statistics[task.first_query(arguments) / strip_size + (strip == no_strip ? 0 : strip)];
+/// Those of a strip of queries, in device memory. The first strip's stand in for no strip's.
+__device__ inline Statistics* statistics_at(const Arguments& arguments, const Place& place,
+                                            int member, int strip) {
+  const long long first =
+      place.first_query + static_cast<long long>(member) * arguments.padded_queries;
+  return arguments.statistics + first / strip_size + (strip == no_strip ? 0 : strip);
+}
+
+/// Of the fused pass's pieces, for one of the padded queries of all planes.
+template <int Width>
+__device__ long long first_piece(long long query) {
+  return query / piece_side * (Width / piece_side);
 }
 
 }  // namespace opforge::attention

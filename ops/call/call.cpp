@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::int64_t vector_bytes = 16;
 /// In the order of Element.
-constexpr std::array<std::int64_t, 6> element_bytes = {4, 2, 2, 8, 1, 1};
+constexpr std::array<std::int64_t, 7> element_bytes = {4, 2, 2, 8, 1, 1, 4};
 
 bool is_tensor(const Argument& argument, Parameter::Access access) {
   return argument.parameter->kind == Parameter::Kind::tensor &&

@@ -11,8 +11,8 @@ namespace opforge::internal {
 namespace {
 
 // In the order of their enums.
-constexpr std::array<std::string_view, 6> element_names = {"fp32",  "fp16", "bf16",
-                                                           "int64", "int8", "uint8"};
+constexpr std::array<std::string_view, 7> element_names = {"fp32", "fp16",  "bf16", "int64",
+                                                           "int8", "uint8", "int32"};
 constexpr std::array<std::string_view, 4> memory_names = {"packed", "unaligned", "rows", "strided"};
 
 /// Reads `T[batch 3*width] rows`.

@@ -14,7 +14,7 @@ class Call;
 struct Argument;
 
 /// The types of element that a function can ask for. The first three are DType's.
-enum class Element : std::uint8_t { fp32, fp16, bf16, int64, int8, uint8, other };
+enum class Element : std::uint8_t { fp32, fp16, bf16, int64, int8, uint8, int32, other };
 
 /// How a tensor's memory must lie for the kernels. One that lies otherwise is copied.
 enum class Memory : std::uint8_t {

@@ -9,4 +9,11 @@ __device__ inline void wait_for_earlier_work() {
 #endif
 }
 
+/// Lets such a kernel, if one comes next, take its place on the GPU and wait there.
+__device__ inline void let_later_work_start() {
+#if OPFORGE_SM >= 90
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 }  // namespace opforge::device

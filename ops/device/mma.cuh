@@ -64,11 +64,19 @@ __device__ void load_matrices(unsigned (&words)[4], unsigned address) {
 #undef OPFORGE_LDMATRIX
 }
 
-/// Starts to copy 16 bytes to shared memory, or else zeros.
+/// Starts to copy 16 bytes to shared memory. Or else it writes zeros, and the source may be
+/// anything.
 __device__ inline void start_copy(unsigned destination, const void* source, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
-               "r"(exists ? 16 : 0)
-               : "memory");
+  asm volatile(
+      "{ .reg .pred absent; setp.eq.u32 absent, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, "
+      "absent; }" ::"r"(destination),
+      "l"(source), "r"(unsigned{exists})
+      : "memory");
+}
+
+/// Ends a group of this thread's copies, and waits for the groups before it.
+__device__ inline void finish_earlier_copies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory");
 }
 
 /// Waits for this thread's copies.

@@ -12,6 +12,14 @@ __device__ inline float warp_sum(float value) {
   return value;
 }
 
+__device__ inline float warp_max(float value) {
+#pragma unroll
+  for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(0xffffffffU, value, distance));
+  }
+  return value;
+}
+
 /// Replaces each value, in thread 0, by its sum over a block of `Threads`. The order of the
 /// additions is fixed, so the result repeats. Every thread calls it, once in a kernel.
 template <int Threads, int Count>

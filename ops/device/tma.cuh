@@ -41,39 +41,83 @@ __device__ inline void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/// Copies one box of a four-dimensional tensor. What lies outside the tensor becomes zeros. With
+/// The coordinates of a box's corner, the fastest first.
+struct Corner {
+  int at[5];
+};
+
+#define OPFORGE_CORNER \
+  "r"(corner.at[0]), "r"(corner.at[1]), "r"(corner.at[2]), "r"(corner.at[3]), "r"(corner.at[4])
+
+/// Copies one box of a five-dimensional tensor. What lies outside the tensor becomes zeros. With
 /// `ReadOnce`, it is the first that the L2 cache lets go.
 template <bool ReadOnce>
-__device__ void start_box_copy(unsigned destination, const void* map, int x, int y, int z, int w,
+__device__ void start_box_copy(unsigned destination, const void* map, const Corner& corner,
                                Barrier& barrier) {
 #define OPFORGE_BOX_COPY(before, after)                                                            \
   asm volatile("{" before                                                                          \
-               "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" after \
+               "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" after \
                "}" ::"r"(destination),                                                             \
-               "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&barrier))             \
+               "l"(map), OPFORGE_CORNER, "r"(shared_address(&barrier))                             \
                : "memory")
   if constexpr (ReadOnce) {
     OPFORGE_BOX_COPY(".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;",
-                     ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], policy;");
+                     ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5, %6}], [%7], policy;");
   } else {
-    OPFORGE_BOX_COPY("", " [%0], [%1, {%2, %3, %4, %5}], [%6];");
+    OPFORGE_BOX_COPY("", " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];");
   }
 #undef OPFORGE_BOX_COPY
 }
 
 /// The other way. What lies outside the tensor is left out.
-__device__ inline void start_box_store(const void* map, int x, int y, int z, int w,
-                                       unsigned source) {
+__device__ inline void start_box_store(const void* map, const Corner& corner, unsigned source) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
-          map),
-      "r"(x), "r"(y), "r"(z), "r"(w), "r"(source)
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4, %5}], [%6];" ::
+          "l"(map),
+      OPFORGE_CORNER, "r"(source)
       : "memory");
+}
+#undef OPFORGE_CORNER
+
+/// Copies floats to device memory, or with `adds`, adds them there. See `start_bulk_copy`.
+__device__ inline void start_bulk_store(float* destination, const float* source, int bytes,
+                                        bool adds) {
+  if (adds) {
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(
+                     destination),
+                 "r"(shared_address(source)), "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+                 "r"(shared_address(source)), "r"(bytes)
+                 : "memory");
+  }
 }
 
 /// Until this thread's stores no longer need their sources.
 __device__ inline void await_stores_read() {
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/// After that: until they are done.
+__device__ inline void await_stores() {
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+/// Tells other thread blocks that this thread's finished stores are there.
+__device__ inline void raise_flag(int* flag, int value) {
+  asm volatile("fence.proxy.async.global; st.release.gpu.global.s32 [%0], %1;" ::"l"(flag),
+               "r"(value)
+               : "memory");
+}
+
+/// Until a flag has that value. The copies that this thread then starts come after those stores.
+__device__ inline void await_flag(const int* flag, int value) {
+  int seen = 0;
+  do {
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(flag) : "memory");
+  } while (seen != value);
+  asm volatile("fence.proxy.async.global;" ::: "memory");
 }
 
 /// Both addresses and the size are multiples of 16.

@@ -58,6 +58,14 @@ __device__ inline void meet_warpgroup(int group) {
   asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
 }
 
+/// Two warpgroups go in turns. One that passes the turn on does not wait.
+__device__ inline void take_turn(int group) {
+  asm volatile("bar.sync %0, 256;" ::"r"(3 + group) : "memory");
+}
+__device__ inline void pass_turn(int group) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(4 - group) : "memory");
+}
+
 /// Stores four 8 x 8 matrices to shared memory. Each lane gives the address of one row.
 __device__ inline void store_matrices(unsigned address, const unsigned* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
@@ -104,6 +112,12 @@ __device__ void grow_registers() {
 template <typename T, int Columns, bool Adds>
 __device__ void start_product_nt(float* sum, unsigned long long left, unsigned long long right) {
   OPFORGE_WGMMA_NT("%32, %33, %34, 1, 1, 0, 0;", "%64, %65, %66, 1, 1, 0, 0;", "l"(left), "l"(right))
+}
+
+/// sum (64 x Columns) = or += transpose(left (16 x 64)) * right (16 x Columns).
+template <typename T, int Columns, bool Adds>
+__device__ void start_product_tn(float* sum, unsigned long long left, unsigned long long right) {
+  OPFORGE_WGMMA_NT("%32, %33, %34, 1, 1, 1, 1;", "%64, %65, %66, 1, 1, 1, 1;", "l"(left), "l"(right))
 }
 
 /// sum (64 x Columns) += left (64 x 16, in registers) * right (16 x Columns).

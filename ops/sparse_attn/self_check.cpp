@@ -31,7 +31,7 @@ void check_dtype(const AttentionLauncher& launcher, const Layout& layout, DType 
   const auto tensor = [&](int index) { return HeadTensor{arrays[index].data(), 0, 0, head_size}; };
   const AttentionShape shape{
       .queries = length, .keys = length, .head_size = head_size, .dtype = dtype};
-  const std::size_t floats = AttentionLauncher::saved_floats(shape);
+  const std::size_t floats = AttentionLauncher::buffers(shape).saved;
   const DeviceMemory scratch(3 * floats * sizeof(float), device);
   auto* saved = reinterpret_cast<float*>(scratch.data());
   const AttentionTensors tensors{tensor(0), tensor(1), tensor(2), tensor(4), saved};

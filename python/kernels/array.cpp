@@ -42,12 +42,13 @@ detail::ArgumentType pointer_to(Scalar scalar, std::uint32_t element_size) {
 }
 
 detail::ArgumentType type_of(const Tensor& tensor) {
-  constexpr std::array<std::pair<Scalar, std::uint32_t>, 6> usual = {{{Scalar::f32, 4},
+  constexpr std::array<std::pair<Scalar, std::uint32_t>, 7> usual = {{{Scalar::f32, 4},
                                                                       {Scalar::f16, 2},
                                                                       {Scalar::bf16, 2},
                                                                       {Scalar::i64, 8},
                                                                       {Scalar::i8, 1},
-                                                                      {Scalar::u8, 1}}};
+                                                                      {Scalar::u8, 1},
+                                                                      {Scalar::i32, 4}}};
   if (tensor.element != Tensor::Element::other) {
     const auto [scalar, size] = usual.at(static_cast<std::size_t>(tensor.element));
     return pointer_to(scalar, size);

@@ -10,10 +10,12 @@ from opforge import _native, cpp_extension, deepspeed, ops
 from opforge._module import Kernel, Module, compile, load
 
 if _typing.TYPE_CHECKING:
-    from opforge._attention.fused import attention
+    from opforge._attention.cache import KVCache
+    from opforge._attention.function import attention
     from opforge._attention.layout import Layout
 
 __all__ = [
+    "KVCache",
     "Kernel",
     "Layout",
     "Module",
@@ -41,10 +43,10 @@ def report(arch: str | float | list[str | float] | None = None) -> dict[str, _ty
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name not in ("Layout", "attention"):
+    if name not in ("KVCache", "Layout", "attention"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     # These need torch.
-    from opforge.ops.sparse_attention import sparse_attn_op
+    from opforge._attention import cache, function, layout
 
-    globals().update(Layout=sparse_attn_op.Layout, attention=sparse_attn_op.attention)
+    globals().update(KVCache=cache.KVCache, Layout=layout.Layout, attention=function.attention)
     return globals()[name]

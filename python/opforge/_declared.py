@@ -50,63 +50,70 @@ def draw_seed(like: Tensor) -> Tensor:
     return torch.randint(2**62, (1,), device=like.device)
 
 
-def _first(results: Any) -> Tensor:
-    first: Tensor = results[0] if isinstance(results, tuple) else results
-    return first
+def _leading(results: Any, count: int) -> Any:
+    if not isinstance(results, tuple):
+        return results
+    return results[0] if count == 1 else results[:count]
 
 
-class Differentiable(Generic[_P]):
+class Differentiable(Generic[_P, _R]):
     """The same, with a gradient. A call returns the first result; any others are for `remember`.
 
     `remember(ctx, inputs, output)` is autograd's `setup_context`. `gradients(ctx, gradient,
     is_eager)` returns an item for each argument. It must call functions by their `way(is_eager)`,
     since `is_compiling` may be false while a backward pass is traced. Unless `twice` is set, the
-    gradients have no gradient of their own.
+    gradients have no gradient of their own. With a `count` above 1, a call returns a tuple of that
+    many results, and `gradient` is such a tuple too.
     """
 
     def __init__(
         self,
         native: Callable[_P, Any],
         remember: Callable[[Any, tuple[Any, ...], Any], None],
-        gradients: Callable[[Any, Tensor, bool], tuple[Tensor | None, ...]],
+        gradients: Callable[[Any, _R, bool], tuple[Tensor | None, ...]],
         *,
         twice: bool = False,
+        count: int = 1,
     ) -> None:
+        self._count = count
         self.plain = plain = Traceable(native)
         torch.library.register_autograd(
             f"opforge::{native.__name__}",
-            lambda ctx, gradient, *_: gradients(ctx, gradient, False),
+            lambda ctx, *given: gradients(ctx, _leading(given, count), False),
             setup_context=remember,
             lib=_library,
         )
 
-        def forward(ctx: Any, *inputs: Any) -> Tensor:
+        def forward(ctx: Any, *inputs: Any) -> Any:
             output = plain.native(*inputs)
             remember(ctx, inputs, output)
-            return _first(output)
+            return _leading(output, count)
 
-        def in_eager(ctx: Any, gradient: Tensor) -> Any:
-            return gradients(ctx, gradient, True)
+        def in_eager(ctx: Any, *given: Tensor) -> Any:
+            return gradients(ctx, _leading(given, count), True)
 
         guarded = in_eager if twice else torch.autograd.function.once_differentiable(in_eager)
 
-        def backward(ctx: Any, gradient: Tensor) -> Any:
-            return (guarded if torch.is_grad_enabled() else in_eager)(ctx, gradient)
+        def backward(ctx: Any, *given: Tensor) -> Any:
+            return (guarded if torch.is_grad_enabled() else in_eager)(ctx, *given)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         name = native.__name__.title().replace("_", "")
         self._apply = quick_apply(type(name, (torch.autograd.Function,), methods))
 
-    def __call__(self, *arguments: _P.args, **_keywords: _P.kwargs) -> Tensor:
+    def __call__(self, *arguments: _P.args, **_keywords: _P.kwargs) -> _R:
         if needs_dispatcher():
             return self._traced(*arguments)
-        if not needs_autograd():
-            return _first(self.plain.native(*arguments))
-        result: Tensor = self._apply(*arguments)
+        result: _R = (
+            self._apply(*arguments)
+            if needs_autograd()
+            else _leading(self.plain.native(*arguments), self._count)
+        )
         return result
 
-    def way(self, is_eager: bool) -> Callable[..., Tensor]:
+    def way(self, is_eager: bool) -> Callable[..., _R]:
         return self._apply if is_eager else self._traced
 
-    def _traced(self, *arguments: Any) -> Tensor:
-        return _first(self.plain.op(*arguments))
+    def _traced(self, *arguments: Any) -> _R:
+        result: _R = _leading(self.plain.op(*arguments), self._count)
+        return result

@@ -1,4 +1,5 @@
 #include <random>
+#include <utility>
 
 #include "ops/attention/reference.hpp"
 #include "ops/host/dtypes.hpp"
@@ -34,9 +35,9 @@ class Packed {
     values_ = decode_elements(from_gpu<std::byte>(buffer_, values_.size() * bytes()), dtype_);
   }
 
-  [[nodiscard]] HeadTensor tensor(int which) const {
-    return {buffer_.data<std::byte>() + index_of(which, 0, 0) * bytes(), index_of(0, heads, 0),
-            index_of(0, 1, 0), index_of(0, 0, size_)};
+  [[nodiscard]] HeadTensor tensor(int which, int first_of_batch = 0) const {
+    return {buffer_.data<std::byte>() + index_of(which, first_of_batch * heads, 0) * bytes(),
+            index_of(0, heads, 0), index_of(0, 1, 0), index_of(0, 0, size_)};
   }
   [[nodiscard]] std::vector<double> head(int which, int plane) const {
     std::vector<double> values(length * size_);
@@ -141,6 +142,59 @@ TEST_F(AttentionOnGpu, AGraphKeepsALayoutThatIsMadeAndDroppedInItsCapture) {
   graph.replay();
   problem.expect_right(
       [&](int query, int key) { return key <= query && blocks[query / 64 * 4 + key / 64] != 0; });
+}
+
+TEST_F(AttentionOnGpu, PackedSequencesWithAWindowAreRight) {
+  Problem problem(40, DType::bf16);
+  const DeviceBuffer starts = on_gpu(std::vector<std::int32_t>{0, 70, length});
+  AttentionShape shape = problem.shape;
+  shape.batch = 1;
+  const AttentionOptions options{.causal = true};
+  AttentionFeatures features{
+      .window_left = 50, .packed = {{starts.data<std::int32_t>(), starts.data<std::int32_t>(), 2}}};
+  const AttentionBuffers floats = Attention::buffers(shape, options, features);
+  const DeviceBuffer saved(floats.saved * sizeof(float));
+  const DeviceBuffer scratch(floats.scratch * sizeof(float));
+  const DeviceBuffer workspace(floats.workspace * sizeof(float));
+  features.scratch = scratch.data<float>();
+  const Attention attention;
+  for (int element = 0; element < batch; ++element) {
+    const auto input = [&](int which) { return problem.inputs.tensor(which, element); };
+    const auto result = [&](int which) { return problem.results.tensor(which, element); };
+    const AttentionTensors tensors{input(0), input(1), input(2), result(0), saved.data<float>()};
+    attention.forward(shape, tensors, options, features);
+    attention.backward(shape, tensors,
+                       {input(3), result(1), result(2), result(3), workspace.data<float>()},
+                       options, features);
+  }
+  problem.expect_right([](int query, int key) {
+    return key <= query && key >= query - 50 && (key < 70) == (query < 70);
+  });
+}
+
+TEST_F(AttentionOnGpu, QueriesAttendToTheTokensThatWereAppendedToACache) {
+  Problem problem(40, DType::fp16);
+  Packed cache(40, DType::fp16);
+  cache.upload();
+  const DeviceBuffer lengths = on_gpu(std::vector<std::int32_t>(batch));
+  const DeviceBuffer slots = on_gpu(std::vector<std::int32_t>{1, 0});
+  const AttentionFeatures features{.cache = {{.count = batch,
+                                              .lengths = lengths.data<std::int32_t>(),
+                                              .appended = length,
+                                              .slots = slots.data<std::int32_t>()}}};
+  const Attention attention;
+  problem.queue(attention, {});
+  AttentionTensors tensors = problem.tensors();
+  const NewTokens tokens{std::exchange(tensors.k, cache.tensor(1)),
+                         std::exchange(tensors.v, cache.tensor(2))};
+  tensors.out = cache.tensor(0);
+  attention.append(problem.shape, tensors, tokens, {}, features);
+  attention.forward(problem.shape, tensors, {}, features);
+  cache.download();
+  problem.results.download();
+  EXPECT_EQ(cache.head(1, 0), problem.inputs.head(1, heads));
+  EXPECT_EQ(cache.head(0, 1), problem.results.head(0, 1));
+  EXPECT_EQ(cache.numbers(), problem.inputs.numbers() / 4 * 3);
 }
 
 TEST_F(AttentionOnGpu, AWrongCallIsRefusedAndWritesNothing) {

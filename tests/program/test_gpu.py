@@ -62,6 +62,20 @@ def test_large_scores_and_wide_layers_are_right_on_the_other_paths(gpu, sm, targ
     assert " 15 passed" in output
 
 
+@pytest.mark.parametrize("target", [75, 80])
+def test_language_models_attention_is_right_on_the_other_paths(gpu, sm, target):
+    if sm < target:
+        pytest.skip(f"sm_{sm} cannot run compute_{target}")
+    tests = [ROOT / f"tests/pytorch/test_{name}.py" for name in ("llm_attention", "kv_cache")]
+    output = gpu.execute(
+        *(sys.executable, "-m", "pytest", *tests, "-k"),
+        "(every_feature or features_combine or ignored_keys) and bfloat16-64",
+        PYTHONPATH=os.pathsep.join(sys.path),
+        OPFORGE_TEST_TARGET=f"compute_{target}",
+    ).stdout
+    assert " 12 passed" in output
+
+
 def assert_every_op_verifies(gpu, **env):
     ops = gpu.json("report", "--verify", **env)["ops"]
     assert [op for op in ops if not (op["compatible"] and op["verified"])] == []

@@ -78,22 +78,24 @@ def test_attention_compiles(box, arch):
         for axis, label in [("type", dtype), ("kind", kind)]:
             pattern = rf"(?m)^{axis} = .*\b({label} = [^ ,]+).*"
             manifest = re.sub(pattern, rf"{axis} = {{ \1 }}", manifest)
-        return re.sub(r"(?m)^width = .*", "width = [64]", manifest)
+        manifest = re.sub(r'(?m)^(short_type = { )fp16 = "[^"]*", ', r"\1", manifest)
+        return re.sub(r"(?m)^(\w*width) = .*", r"\1 = [64]", manifest)
 
     def plain(manifest):
         return re.sub(r"\[kernels\.wide_.*\n(.+\n)+", "", choose(manifest, "bf16", "plain"))
 
     def extras(manifest):
-        return choose(manifest, "fp32", "extras")
+        unused = r"\[kernels\..*\n.*\n.*{short_type}.*\n|(?m:^(short_type|fused_width) = .*)"
+        return re.sub(unused, "", choose(manifest, "fp32", "extras"))
 
     if FULL:
-        assert len(build(box, "sparse_attn", "--arch", arch)) == 75
+        assert len(build(box, "sparse_attn", "--arch", arch)) == 110
         return
     variants = build_part(box, "sparse_attn", arch, plain)
-    assert len(variants) == 7
+    assert len(variants) == 15
     if arch == "9.0":
         assert {variant["spill_bytes"] for variant in variants} == {0}
-    assert len(build_part(box, "sparse_attn", arch, extras)) == 10
+    assert len(build_part(box, "sparse_attn", arch, extras)) == 13
 
 
 def test_the_layer_compiles(box, arch):
@@ -115,7 +117,7 @@ def test_the_quantizer_compiles(box, arch):
 
 
 def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
-    assert len(build(box, "stochastic_transformer", "transformer", "--arch", "9.0")) == 30 + 75
+    assert len(build(box, "stochastic_transformer", "transformer", "--arch", "9.0")) == 30 + 110
     alone = {"OPFORGE_PREBUILT": "out", "OPFORGE_NVRTC": "none", "OPFORGE_CACHE_DIR": box.cache}
     ops = box.json("report", "--arch", "9.0", **alone)["ops"]
     installed = {op["name"] for op in ops if op["installed"] and op["name"] not in HOST_OPS}

@@ -11,7 +11,7 @@ import opforge
 import pytest
 import torch
 from opforge._attention import common, fused
-from opforge.ops import sparse_attention, transformer
+from opforge.ops import flash_attn, sparse_attention, transformer
 from opforge.ops.adagrad import DeepSpeedCPUAdagrad
 from opforge.ops.adam import DeepSpeedCPUAdam
 from opforge.ops.transformer import _function
@@ -21,9 +21,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 def test_every_module_can_be_imported():
     names = {module.name for module in pkgutil.walk_packages(opforge.__path__, "opforge.")}
     assert "opforge.ops.transformer._function" in names
-    # That one needs transformers.
-    for name in sorted(names - {"opforge.ops.transformer._bert_swap"}):
-        importlib.import_module(name)
+    for name in sorted(names):
+        # Those need transformers.
+        if not name.startswith(("opforge.ops.transformer._bert_swap", "opforge.transformers")):
+            importlib.import_module(name)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +56,20 @@ def attention_on(device):
     )
 
 
+def packed_attention_on(device):
+    starts = torch.tensor([0, 9, 64], dtype=torch.int32, device=device)
+
+    def attend(x, mask):
+        packed = x.transpose(0, 1).flatten(1, 2)[None]
+        out, lse = opforge.attention(
+            *(packed, packed[:, :1], packed[:, 1:]),
+            **{"cu_seqlens": starts, "window": (5, None), "sinks": mask[0, :2], "return_lse": True},
+        )
+        return (out * lse[..., None]).view(x.shape)
+
+    return attend
+
+
 def self_attention_on(device):
     module = sparse_attention.SparseSelfAttention(sparse_attention.FixedSparsityConfig(2))
     return lambda x, mask: module(x, x, x, rpe=mask, key_padding_mask=mask[:2])
@@ -81,7 +96,7 @@ def layer_on(device):
     return twice
 
 
-OPS = [attention_on, self_attention_on, three_steps_on, layer_on]
+OPS = [attention_on, packed_attention_on, self_attention_on, three_steps_on, layer_on]
 
 
 @pytest.fixture
@@ -109,6 +124,21 @@ def test_a_dispatch_mode_sees_the_gpu_ops_and_their_gradients(make):
     )
     ours = [str(node.target) for node in graph.graph.nodes if "opforge." in str(node.target)]
     assert {"backward" in name for name in ours} == {False, True}
+
+
+def test_a_step_of_decoding_compiles_whole():
+    def step(q, cache, lengths, table):
+        return flash_attn.flash_attn_with_kvcache(
+            q, cache[0], cache[1], q + 1, q + 2, table, table + 1, lengths
+        )
+
+    q = torch.empty(2, 1, 4, 32, device="meta")
+    arguments = (
+        q.new_empty(2, 2, 64, 4, 32),
+        q.new_empty(2, dtype=torch.int32),
+        q.new_empty(64, 8),
+    )
+    assert torch.compile(step, fullgraph=True, backend="aot_eager")(q, *arguments).shape == q.shape
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no torch.jit.trace")

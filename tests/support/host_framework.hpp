@@ -70,7 +70,8 @@ class HostFramework final : public Framework {
   }
 
   std::string name_of(Element element) override {
-    constexpr std::array names = {"fp32", "fp16", "bf16", "int64", "int8", "uint8", "other"};
+    constexpr std::array names = {"fp32", "fp16",  "bf16",  "int64",
+                                  "int8", "uint8", "int32", "other"};
     return names.at(static_cast<std::size_t>(element));
   }
   std::string dtype_of(const View& view) override { return name_of(view.element); }

@@ -69,6 +69,28 @@ TEST(Schedule, HasEachKeptPairOnceAndTheLongestJobsFirst) {
   }
 }
 
+TEST(Schedule, EachHeadOfAGroupHasItsOwnPairsInTheSharedJobs) {
+  std::mt19937 random(3);
+  for (int round = 0; round < 30; ++round) {
+    constexpr int columns = 11;
+    std::vector<BlockRows> heads = {random_rows(random, columns), random_rows(random, columns)};
+    heads[1].resize(heads[0].size());
+    const int per_block = 1 << (round % 4);
+    const auto side = static_cast<Side>(round % 3);
+    Schedule schedule =
+        schedule_of_groups(heads, 2, columns, per_block * attention::strip_size, side);
+    ASSERT_EQ(pairs_in(schedule), pairs_in(heads[0], columns, per_block, side)) << round;
+    schedule.entries.erase(schedule.entries.begin(),
+                           schedule.entries.begin() + schedule.member_stride);
+    ASSERT_EQ(pairs_in(schedule), pairs_in(heads[1], columns, per_block, side)) << round;
+  }
+}
+
+TEST(Schedule, SaysWhetherSomeRowsHaveNoColumns) {
+  EXPECT_FALSE(schedule_of_groups({{{0}, {}}, {{}, {1}}}, 2, 2, 32, Side::all).has_idle_rows);
+  EXPECT_TRUE(schedule_of_groups({{{0}, {}}, {{}, {1}}}, 1, 2, 32, Side::all).has_idle_rows);
+}
+
 TEST(Schedule, ABoxOfTheCopyEngineHasStripsThatFollowEachOther) {
   std::mt19937 random(2);
   for (int round = 0; round < 120; ++round) {

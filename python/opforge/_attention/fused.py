@@ -1,5 +1,6 @@
 """The fused attention's masks and gradients."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,33 +11,54 @@ from opforge._attention import common
 from opforge._attention.layout import Layout, keep_for_backward
 from opforge._declared import Differentiable, Traceable, draw_seed
 
-_TENSOR_INPUTS = 7
-_TERMS = slice(3, 6)
+_TENSOR_INPUTS = 15
+_TERMS = slice(3, 7)
+_SETTINGS = slice(_TENSOR_INPUTS, 28)
+_LOWEST_TERM = -(2.0**20)
+
+Pair = tuple[Tensor, Tensor]
+Optionals = tuple[Tensor | None, ...]
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[:_TENSOR_INPUTS], *output)
-    ctx.settings = inputs[_TENSOR_INPUTS:]
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:_TENSOR_INPUTS], output[0], output[-1])
+    ctx.settings = inputs[_SETTINGS]
     keep_for_backward(ctx, inputs[_TENSOR_INPUTS])
 
 
-def _gradients(ctx: Any, gradient: Tensor, is_eager: bool) -> tuple[Tensor | None, ...]:
+def _gradients(
+    ctx: Any, gradient: Tensor, is_eager: bool, of_lse: Tensor | None = None
+) -> Optionals:
     *inputs, out, saved = ctx.saved_tensors
     wanted = ctx.needs_input_grad[_TERMS]
-    *of_qkv, scores = _backward.way(is_eager)(
-        *inputs, *ctx.settings, out, saved, gradient, any(wanted)
+    wants_scores = any(wanted[:3])
+    *of_qkv, of_terms = _backward.way(is_eager)(
+        *inputs, *ctx.settings, out, saved, gradient, of_lse, wants_scores
     )
-    key_bias, mask, bias = inputs[_TERMS]
+    tokens_first = ctx.settings[-1]
+    q, k = inputs[:2]
+    key_bias, mask, bias, _sinks = inputs[_TERMS]
+    if wants_scores:
+        sizes = (*q.shape[:3], k.shape[2])
+        scores = of_terms[: math.prod(sizes)].view(sizes)
     return (
-        *of_qkv,
+        *([each.transpose(1, 2) for each in of_qkv] if tokens_first else of_qkv),
         scores.sum((1, 2)).sum_to_size(key_bias.shape) if wanted[0] else None,
         scores.sum_to_size(mask.shape).to(mask.dtype) if wanted[1] else None,
         scores.sum_to_size(bias.shape).to(bias.dtype) if wanted[2] else None,
-        *[None] * (1 + len(ctx.settings)),
+        of_terms[of_terms.shape[0] - q.shape[1] :].clone() if wanted[3] else None,
+        *[None] * (_SETTINGS.stop - _TERMS.stop),
     )
 
 
+def _gradients_with_lse(ctx: Any, given: Pair, is_eager: bool) -> Optionals:
+    return (*_gradients(ctx, given[0], is_eager, given[1]), None)
+
+
 _forward = Differentiable(_native.attention, _remember, _gradients)
+_forward_with_lse = Differentiable(
+    _native.attention_with_lse, _remember, _gradients_with_lse, count=2
+)
 _backward = Traceable(_native.attention_backward)
 
 
@@ -58,56 +80,92 @@ def _term(name: str, term: Tensor, q: Tensor) -> Tensor:
     return term.to(dtype)
 
 
+def _with_unseen_keys(key_bias: Tensor | None, mask: Tensor, q: Tensor, k: Tensor) -> Tensor | None:
+    """Add the keys that a mask hides from every query, since the kernels clear only padded keys."""
+    if q.dim() != 4 or k.dim() != 4 or mask.numel() == 0:
+        return key_bias
+    common.check_broadcasts("mask", mask, (*q.shape[:3], k.shape[2]))
+    unseen = mask.detach()[(None,) * (4 - mask.dim())].amax((1, 2)).float() < _LOWEST_TERM
+    if key_bias is None:
+        return common.additive(~unseen, torch.float32)
+    common.check_broadcasts("key_padding_mask", key_bias, (q.shape[0], k.shape[2]))
+    return torch.where(unseen, -math.inf, key_bias) if key_bias.device == mask.device else key_bias
+
+
+def _in_fp32(name: str, values: Tensor) -> Tensor:
+    if not isinstance(values, Tensor) or not values.is_floating_point():
+        raise TypeError(f"{name} must be a floating tensor")
+    return values.float()
+
+
 def attend(
-    tensors: tuple[Tensor, Tensor, Tensor],
-    layout: Layout | None,
-    terms: tuple[Tensor | None, Tensor | None, Tensor | None],
+    tensors: tuple[Tensor, ...],
+    layout: Layout | None = None,
+    terms: Optionals = (None, None, None),
     *,
     in_corner: bool = False,
     scale: float | None = None,
     causal: bool = False,
     dropout: float = 0.0,
-) -> Tensor:
-    """With `in_corner`, the layout may be larger than the tensors, and its top left part counts."""
+    at_bottom_right: bool = False,
+    window: tuple[int | None, int | None] = (None, None),
+    softcap: float | None = None,
+    alibi_slopes: Tensor | None = None,
+    sinks: Tensor | None = None,
+    packing: Optionals = (None, None),
+    cache_index: Optionals = (None, None, None, None),
+    appended: int = 0,
+    splits: int = 0,
+    deterministic: bool = True,
+    tokens_first: bool = False,
+    empty_lse: float | None = None,
+) -> Any:
+    """Return the output, and with an `empty_lse` for the queries that have no key, the LSE too.
+
+    With `in_corner`, the layout may be larger than the tensors, and its top left part counts.
+    `packing` has the starts of the queries and of the keys, and `cache_index` a cache's lengths,
+    starts, slots and pages. With `tokens_first`, the output is [batch, length, heads, size].
+    """
     if layout is not None and not isinstance(layout, Layout):
         raise TypeError(f"layout is a {type(layout).__name__}, and must be an opforge.Layout")
-    q, k, v = common.autocast(*tensors)
-    key_padding_mask, mask, bias = terms
-    return _forward(
+    q, k, v = common.autocast(*tensors) if cache_index[0] is None else tensors
+    key_bias, mask, bias = terms
+    if key_bias is not None:
+        key_bias = _key_bias(key_bias)
+    if mask is not None:
+        mask = _term("mask", mask, q)
+        key_bias = _with_unseen_keys(key_bias, mask, q, k)
+    if alibi_slopes is not None:
+        alibi_slopes = _in_fp32("alibi_slopes", alibi_slopes)
+        if alibi_slopes.requires_grad:
+            raise ValueError("alibi_slopes gets no gradient, so it must be detached")
+    arguments: tuple[Any, ...] = (
         q,
         k,
         v,
-        None if key_padding_mask is None else _key_bias(key_padding_mask),
-        None if mask is None else _term("mask", mask, q),
+        key_bias,
+        mask,
         None if bias is None else _term("bias", bias, q),
+        None if sinks is None else _in_fp32("sinks", sinks),
         draw_seed(q) if dropout > 0 else None,
+        alibi_slopes,
+        packing[0],
+        None if packing[1] is packing[0] else packing[1],
+        *cache_index,
         None if layout is None else layout._key,
         in_corner,
         None if scale is None else float(scale),
         bool(causal),
         float(dropout),
+        at_bottom_right,
+        *window,
+        0.0 if softcap is None else float(softcap),
+        appended,
+        splits,
+        bool(deterministic) or torch.are_deterministic_algorithms_enabled(),
+        tokens_first,
     )
-
-
-def attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    layout: Layout | None = None,
-    *,
-    causal: bool = False,
-    scale: float | None = None,
-    key_padding_mask: Tensor | None = None,
-    mask: Tensor | None = None,
-    bias: Tensor | None = None,
-    dropout: float = 0.0,
-) -> Tensor:
-    """Return ``dropout(softmax(scale * q @ k.mT + masks + bias)) @ v`` over a layout's blocks.
-
-    The tensors are [batch, heads, length, size]. Without a layout, attention is dense. As in
-    PyTorch, a bool ``key_padding_mask`` of [batch, keys] is true for keys to ignore, and a bool
-    ``mask`` is true where a query attends. Floating ones are added to the scores, like ``bias``.
-    A query with no key gives zeros.
-    """
-    terms = (key_padding_mask, mask, bias)
-    return attend((q, k, v), layout, terms, scale=scale, causal=causal, dropout=dropout)
+    if empty_lse is None:
+        return _forward(*arguments)
+    arguments += (empty_lse,)
+    return _forward_with_lse(*arguments)

@@ -1,4 +1,4 @@
-"""The ops, under DeepSpeed's names. Each part imports torch when it is first used."""
+"""The ops, under DeepSpeed's and flash-attn's names. Each imports torch on first use."""
 
 import importlib as _importlib
 import typing as _typing
@@ -8,6 +8,7 @@ if _typing.TYPE_CHECKING:
         adagrad,
         adam,
         aio,
+        flash_attn,
         lamb,
         op_builder,
         quantizer,
@@ -19,6 +20,7 @@ __all__ = [
     "adagrad",
     "adam",
     "aio",
+    "flash_attn",
     "lamb",
     "op_builder",
     "quantizer",

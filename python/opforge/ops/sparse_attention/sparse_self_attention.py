@@ -95,4 +95,6 @@ class SparseSelfAttention(torch.nn.Module):
         )
         # As in DeepSpeed, they get no gradient, which would take a full matrix of scores.
         by_key, mask, bias = (term if term is None else term.detach() for term in terms)
-        return fused.attend((query, key, value), self._layout, (by_key, mask, bias), in_corner=True)
+        terms = (by_key, mask, bias)
+        out: Tensor = fused.attend((query, key, value), self._layout, terms, in_corner=True)
+        return out

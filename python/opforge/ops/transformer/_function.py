@@ -25,5 +25,7 @@ def _gradients(ctx: Any, gradient: Tensor, is_eager: bool) -> tuple[Tensor | Non
     return *results, *[None] * (3 + len(ctx.settings))
 
 
-run_layer: Differentiable[...] = Differentiable(_native.transformer_layer, _remember, _gradients)
+run_layer: Differentiable[..., Tensor] = Differentiable(
+    _native.transformer_layer, _remember, _gradients
+)
 _backward = Traceable(_native.transformer_layer_backward)
