@@ -100,9 +100,10 @@ def describe(
 
     def whole() -> Tensor | None:
         options = {**request, "allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-        given: Any = (batch_size, q_length, kv_length, q_offset, kv_offset, mask_function)
+        options["attention_mask"] = attention_mask
+        offset: Any = q_offset  # A tensor works, though the annotation says int.
         mask: Tensor | None = masking_utils.sdpa_mask(
-            *given, **options, attention_mask=attention_mask
+            batch_size, q_length, kv_length, offset, kv_offset, mask_function, **options
         )
         return mask
 
