@@ -149,10 +149,22 @@ bool JobQueue::submit(Job& job, const std::string& request) const {
   return reply[1].number() == 1;
 }
 
+bool JobQueue::submit_patiently(Job& job, const std::string& request) const {
+  for (int tries_left = 3;; --tries_left) {
+    try {
+      return submit(job, request);
+    } catch (const Error&) {
+      if (tries_left == 0 || !server_.await_return()) {
+        throw;
+      }
+    }
+  }
+}
+
 JobQueue::Answer JobQueue::order(const std::string& queue, const Digest& key,
                                  const std::string& request) const {
   Job job{.queue = queue, .key = key.hex()};
-  Answer answer{.was_first = submit(job, request)};
+  Answer answer{.was_first = submit_patiently(job, request)};
   log_debug("waiting for a worker");
   const auto patience = 5 * server_.settings().lease;
   Strings names;

@@ -81,6 +81,8 @@ class JobQueue {
   [[nodiscard]] std::string member_for(const Worker& worker) const;
   /// Sets the job's id, and says whether that is new.
   bool submit(Job& job, const std::string& request) const;
+  /// The same, but it sits out a pause of the server.
+  bool submit_patiently(Job& job, const std::string& request) const;
   void remove(const Job& job, const std::string& sealed_result) const;
 
   const RemoteServer& server_;
