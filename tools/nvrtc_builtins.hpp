@@ -36,6 +36,7 @@ extern const __device__ BuiltinIndex threadIdx, blockIdx, blockDim, gridDim;
 extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = nullptr);
 
 __device__ float __uint_as_float(unsigned);
+__device__ int __ffs(int);
 __device__ unsigned __float_as_uint(float);
 __device__ int __float2int_rn(float);
 template <typename T>

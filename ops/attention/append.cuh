@@ -31,7 +31,8 @@ __device__ device::Floats rotated(const AppendArguments& arguments, const T* row
 template <typename T>
 __global__ void __launch_bounds__(append_threads) append(const AppendArguments arguments) {
   const auto choose = [](const Matrix(&three)[3]) {
-    return blockIdx.y == 0 ? three[0] : (blockIdx.y == 1 ? three[1] : three[2]);
+    const Matrix later = blockIdx.y == 1 ? three[1] : three[2];
+    return blockIdx.y == 0 ? three[0] : later;
   };
   const Matrix source = choose(arguments.sources);
   const bool is_query = blockIdx.y == 0;

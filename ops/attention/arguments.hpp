@@ -309,7 +309,8 @@ struct PackingArguments {
     int count;
     /// 0 without a layout.
     int layout_jobs;
-  } lists[2];  // NOLINT(modernize-avoid-c-arrays)
+  };
+  List lists[2];  // NOLINT(modernize-avoid-c-arrays)
   /// Whether a sequence's jobs get shorter with their rank, as under a causal mask.
   bool jobs_shorten;
   /// It clears them.

@@ -165,94 +165,102 @@ __device__ void clear_ignored(Fragment<Size>& of_keys, const Fragment<Size>& of_
   }
 }
 
-/// Here a fragment's rows are keys, and its columns queries.
-template <typename T, int Width, bool Extras, typename TheEngine>
-__device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine,
-                                   const Task<TheEngine::pass>& task) {
-  constexpr bool is_fused = TheEngine::pass == Pass::fused;
+/// Turns the scores from `first` to `end` into weights. Some of their log sums were loaded `early`.
+template <typename TheEngine, typename Step, typename Scores, typename Early>
+__device__ void weigh_by_keys(const Arguments& arguments, const TheEngine& engine, const Step& step,
+                              const Early& early, Scores& scores, int first, int end) {
+#pragma unroll
+  for (int at = first; at < end; ++at) {
+    const float log_sum =
+        at < Early::size ? early[at] : statistic_of(engine, step, at, &Statistics::log_sums);
+    scores[at] =
+        weight_of<typename TheEngine::Weight>(scores[at], arguments.scale * log2_e, log_sum);
+  }
+}
+
+/// Adds a step to dK and dV. Here a fragment's rows are keys, and its columns queries. The fused
+/// pass puts a step's dQ off until the next, when the other warpgroup has long shared its dS. So
+/// one `is_owed` in all steps but the first.
+template <bool Extras, typename TheEngine, typename TheMasks, typename Step, typename Sum>
+__device__ void add_step(const Arguments& arguments, TheEngine& engine, const TheMasks& masks,
+                         const Step& step, bool is_owed, Sum& of_keys, Sum& of_values) {
   using Weights = TheEngine::Weights;
+  constexpr bool is_fused = TheEngine::pass == Pass::fused;
   constexpr int step_size = TheEngine::step_size;
   constexpr int chunks = TheEngine::plan.chunks;
   using Chunk = Fragment<step_size / chunks>;
-  const Masks<T, TheEngine::pass, step_size, Extras> masks(arguments, task);
-  const float scale = arguments.scale * log2_e;
-  Fragment<Width / TheEngine::plan.parts> of_keys{};
-  Fragment<Width / TheEngine::plan.parts> of_values{};
+  using Early = Fragment<(step_size < 64 || Extras ? strip_size : 64)>;
+  constexpr int ahead = step_size < 64 ? step_size / 4 : 16;
 
-  for (int left = task.steps; left > 0; --left) {
-    const auto step = engine.next_step();
-    if (!engine.has_work_in(step)) {
-      engine.skip(step);
-      continue;
-    }
-    Fragment<step_size> scores;
-    Fragment<step_size> of_weights;
-    start_when_there(engine, scores, step, 0);
-    // A load from shared memory waits for the products before it, so this one goes ahead of dP.
-    using Early = Fragment<(step_size < 64 || Extras ? strip_size : 64)>;
-    const auto early_log_sums = spread<Early>(engine, step, 0, &Statistics::log_sums);
-    start_when_there(engine, of_weights, step, 1);
-    const auto dropped = mask_scores<Extras>(
-        engine, masks, step, scores, of_weights,
-        [&](int element) { return statistic_of(engine, step, element, &Statistics::deltas); });
-    // A step's dQ is put off until the next, when the other warpgroup has long shared its dS.
-    const bool is_owed = left < task.steps;
-    Fragment<piece_side> piece;
-    Weights narrow_weights[chunks];
-    Weights narrow_gradients[chunks];
-    const auto weigh = [&](int at) {
-      const float log_sum = at < Early::size
-                                ? early_log_sums[at]
-                                : statistic_of(engine, step, at, &Statistics::log_sums);
-      scores[at] = weight_of<typename TheEngine::Weight>(scores[at], scale, log_sum);
-    };
-    constexpr int ahead = step_size < 64 ? step_size / 4 : 16;
+  Fragment<step_size> scores;
+  Fragment<step_size> of_weights;
+  start_when_there(engine, scores, step, 0);
+  // A load from shared memory waits for the products before it, so this one goes ahead of dP.
+  const auto early = spread<Early>(engine, step, 0, &Statistics::log_sums);
+  start_when_there(engine, of_weights, step, 1);
+  const auto dropped = mask_scores<Extras>(
+      engine, masks, step, scores, of_weights,
+      [&](int element) { return statistic_of(engine, step, element, &Statistics::deltas); });
+  weigh_by_keys(arguments, engine, step, early, scores, 0, ahead);
+  engine.settle(scores);
+  engine.template await<0>(of_weights);
+
+  Fragment<piece_side> piece;
+  Weights narrow_weights[chunks];
+  Weights narrow_gradients[chunks];
 #pragma unroll
-    for (int at = 0; at < ahead; ++at) {
-      weigh(at);
-    }
-    engine.settle(scores);
-    engine.template await<0>(of_weights);
+  for (int index = 0; index < chunks; ++index) {
+    const int first = index * Chunk::size;
+    const auto deltas = spread<Chunk>(engine, step, first, &Statistics::deltas);
+    weigh_by_keys(arguments, engine, step, early, scores, max(first, ahead), first + Chunk::size);
+    Chunk weights;
+    Chunk gradients;
 #pragma unroll
-    for (int index = 0; index < chunks; ++index) {
-      const int first = index * Chunk::size;
-      const auto deltas = spread<Chunk>(engine, step, first, &Statistics::deltas);
-      Chunk weights;
-      Chunk gradients;
-#pragma unroll
-      for (int at = 0; at < Chunk::size; ++at) {
-        if (first + at >= ahead) {
-          weigh(first + at);
-        }
-        weights[at] = scores[first + at];
-        gradients[at] = weights[at] * (of_weights[first + at] - deltas[at]);
-      }
-      narrow_gradients[index] = Weights(gradients);
-      if (masks.has_dropout()) {
-        drop(weights, dropped >> first);
-      }
-      narrow_weights[index] = Weights(weights);
-      if constexpr (is_fused) {
-        engine.share(narrow_gradients[index], index);
-        if (index == chunks - 1) {
-          engine.start_piece(piece, is_owed);
-        }
-      }
-      engine.start_sum(of_keys, narrow_gradients[index], step, 0, index);
-      engine.start_sum(of_values, narrow_weights[index], step, 1, index);
+    for (int at = 0; at < Chunk::size; ++at) {
+      weights[at] = scores[first + at];
+      gradients[at] = weights[at] * (of_weights[first + at] - deltas[at]);
     }
+    narrow_gradients[index] = Weights(gradients);
+    if (masks.has_dropout()) {
+      drop(weights, dropped >> first);
+    }
+    narrow_weights[index] = Weights(weights);
     if constexpr (is_fused) {
-      engine.end_sharing();
-      engine.template await<2>(piece);
-      if (is_owed) {
-        engine.send(piece);
+      engine.share(narrow_gradients[index], index);
+      if (index == chunks - 1) {
+        engine.start_piece(piece, is_owed);
       }
     }
-    engine.template await<0>(of_keys, of_values, narrow_gradients, narrow_weights);
-    engine.release(step, 0);
-    engine.release(step, 1);
+    engine.start_sum(of_values, narrow_weights[index], step, 1, index);
+    engine.start_sum(of_keys, narrow_gradients[index], step, 0, index);
   }
   if constexpr (is_fused) {
+    engine.end_sharing();
+    engine.template await<2>(piece);
+    if (is_owed) {
+      engine.send(piece);
+    }
+  }
+  engine.template await<0>(of_keys, of_values, narrow_gradients, narrow_weights);
+  engine.release(step, 0);
+  engine.release(step, 1);
+}
+
+template <typename T, int Width, bool Extras, typename TheEngine>
+__device__ void differentiate_keys(const Arguments& arguments, TheEngine& engine,
+                                   const Task<TheEngine::pass>& task) {
+  const Masks<T, TheEngine::pass, TheEngine::step_size, Extras> masks(arguments, task);
+  Fragment<Width / TheEngine::plan.parts> of_keys{};
+  Fragment<Width / TheEngine::plan.parts> of_values{};
+  for (int left = task.steps; left > 0; --left) {
+    const auto step = engine.next_step();
+    if (engine.has_work_in(step)) {
+      add_step<Extras>(arguments, engine, masks, step, left < task.steps, of_keys, of_values);
+    } else {
+      engine.skip(step);
+    }
+  }
+  if constexpr (TheEngine::pass == Pass::fused) {
     if (task.steps > 0) {
       Fragment<piece_side> piece;
       engine.start_piece(piece, true);

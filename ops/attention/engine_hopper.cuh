@@ -218,7 +218,7 @@ class HopperEngine {
     owed_ = owed_.next();
     auto* fours = reinterpret_cast<float4*>(memory().piece_of(warp_ / 4)) + threadIdx.x % 128;
 #pragma unroll
-    for (int at = 0; at < piece.size; at += 4) {
+    for (int at = 0; at < Fragment<piece_side>::size; at += 4) {
       fours[at / 4 * 128] = {piece[at], piece[at + 1], piece[at + 2], piece[at + 3]};
     }
     handshake.filled.arrive();

@@ -60,7 +60,8 @@ class MmaEngine : public DirectRows<T, ThePass> {
     const int lane = lane_index();
     scores = {};
     // All at once, the loads of the widest rows would spill.
-#pragma unroll(ThePass == Pass::decode && !holds_rows ? 4 : Width)
+    constexpr int together = ThePass == Pass::decode && !holds_rows ? 4 : Width;
+#pragma unroll together
     for (int depth = 0; depth < Width; depth += 16) {
       const RowPiece left = row_piece(operand, depth);
 #pragma unroll

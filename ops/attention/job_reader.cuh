@@ -79,7 +79,8 @@ class JobReader {
 
   /// The columns that a dense job has, given its first strip of rows.
   [[nodiscard]] __device__ Span strips_seen(const Arguments& arguments, int first_strip) const {
-    constexpr int unit = is_decoding ? 1 : ThePass == Pass::fused ? strips : box_strips;
+    constexpr int copied = is_decoding ? 1 : box_strips;
+    constexpr int unit = ThePass == Pass::fused ? strips : copied;
     const Sequence& sequence = place_.sequence;
     const int first_row = first_strip * strip_size;
     const int last_row = first_row + (is_decoding ? strip_size : job_rows) - 1;

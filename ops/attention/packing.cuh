@@ -59,7 +59,11 @@ __global__ void __launch_bounds__(packing_threads)
   int place = arguments.jobs_shorten ? 0 : own.rank;
   for_each_sequence(arguments, by_keys, list.layout_jobs, [&](const PackedJob& job, int count) {
     const int lead = count - own_count + (job.sequence < own.sequence ? 1 : 0);
-    place += arguments.jobs_shorten ? max(lead + own.rank, 0) : (lead > 0 ? count : 0);
+    if (arguments.jobs_shorten) {
+      place += max(lead + own.rank, 0);
+    } else if (lead > 0) {
+      place += count;
+    }
   });
   list.jobs[own.rank < 0 ? index : place] = own;
 }

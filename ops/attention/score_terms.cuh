@@ -98,8 +98,9 @@ class ScoreTerms {
                                               device::fragment_column(0) - diagonal);
 #pragma unroll
         for (int own = 0; own < 4; ++own) {
+          const int further = own / 2 * 8 + own % 2;
           scores[8 * place + own / 2 * 4 + 2 * half + own % 2] -=
-              slope * fabsf(first + static_cast<float>(own / 2 * 8 + own % 2));
+              slope * fabsf(first + static_cast<float>(further));
         }
       }
     }
@@ -121,7 +122,7 @@ class ScoreTerms {
         const float bias = biases.of[device::row_half(element)];
         // The minimum with NaN is the other number. A choice here would take twice the registers.
         scores[element] = fminf(fmaf(bias, arguments_.inverse_scale, scores[element]),
-                                bias < lowest_term ? minus_infinity() : __int_as_float(-1));
+                                bias < lowest_term ? minus_infinity() : __uint_as_float(~0U));
       } else if (device::row_half(element) == 0) {
         const float bias = __shfl_sync(all_lanes, as_added(biases.of[element / 16]),
                                        device::fragment_column(element % 16));

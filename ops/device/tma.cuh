@@ -113,10 +113,13 @@ __device__ inline void raise_flag(int* flag, int value) {
 
 /// Until a flag has that value. The copies that this thread then starts come after those stores.
 __device__ inline void await_flag(const int* flag, int value) {
-  int seen = 0;
-  do {
+  const auto read = [&] {
+    int seen = 0;
     asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(flag) : "memory");
-  } while (seen != value);
+    return seen;
+  };
+  while (read() != value) {
+  }
   asm volatile("fence.proxy.async.global;" ::: "memory");
 }
 

@@ -110,8 +110,7 @@ def spills_of(nvrtc, variants):
 
 
 def is_plain_16_bit(name):
-    # The fused pass at head size 64 spills a word. Its form that spills none is 6% slower.
-    return re.search("fp16|bf16", name) and not re.search(r"extras|wide_|fused<\w+, 64>", name)
+    return re.search("fp16|bf16", name) and not re.search("extras|wide_", name)
 
 
 @pytest.mark.parametrize("nvrtc", ["nvrtc12", "nvrtc13"])
