@@ -162,7 +162,7 @@ class MmaEngine : public DirectRows<T, ThePass> {
 #pragma unroll
       for (int first = 0; first < step_size; first += 32) {
         const unsigned long long word =
-            __ballot_sync(all_lanes, coming_.is_ignored(arguments(), task().sequence(), first));
+            __ballot_sync(all_lanes, job_.ignores(arguments(), coming_, first));
         ignored |= word << first;
       }
     }

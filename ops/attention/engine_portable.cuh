@@ -47,7 +47,7 @@ class PortableEngine : public DirectRows<T, ThePass> {
         sequence.columns_from(arguments(), columns.strip(lane_index() / strip_size));
     const bool exists = lane_index() % strip_size < from.span.length;
     const bool is_ignored = !rows_are_keys(ThePass) && arguments().has_ignored_keys &&
-                            columns.is_ignored(arguments(), sequence, 0);
+                            job_.ignores(arguments(), columns, 0);
     return {columns, from.batch, exists ? from.span.first + lane_index() % strip_size : 0,
             __ballot_sync(all_lanes, exists && !is_ignored)};
   }

@@ -131,8 +131,7 @@ class HopperFeed {
         const Columns<plan.step> columns = job.step(arguments_, step);
 #pragma unroll
         for (int first = 0; first < plan.step; first += 32) {
-          ignored |= unsigned{columns.is_ignored(arguments_, job.place().sequence, first)}
-                     << first / 32;
+          ignored |= unsigned{job.ignores(arguments_, columns, first)} << first / 32;
         }
       }
 #pragma unroll 1

@@ -64,7 +64,8 @@ __device__ Fragment<Width> attend(const Arguments& arguments, TheEngine& engine,
     factors[half] = divisor > 0 ? __fdividef(1, divisor * arguments.keep_share) : 0;
     log_sums[half] = softmax.log_sum(half, total);
     if constexpr (TheEngine::pass == Pass::forward) {
-      factors[half] *= add_sink(arguments, task.place->head, log_sums[half]);
+      factors[half] *=
+          task.place->is_padding ? 1 : add_sink(arguments, task.place->head, log_sums[half]);
     }
   }
   output.scale(factors);

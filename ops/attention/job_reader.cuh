@@ -77,6 +77,34 @@ class JobReader {
             member};
   }
 
+  /// Whether the key in the column `first` plus the lane's index exists, and none of the job's
+  /// queries attends to it.
+  [[nodiscard]] __device__ bool ignores(const Arguments& arguments, const Columns<Step>& columns,
+                                        int first) const {
+    const Sequence& sequence = place_.sequence;
+    const Entry its = __shfl_sync(all_lanes, columns.entry, (first + lane_index()) / strip_size);
+    const int key = static_cast<int>(its >> job_strips) * strip_size + lane_index() % strip_size;
+    if (key >= sequence.columns.span.length) {
+      return false;
+    }
+    if (arguments.key_bias != nullptr &&
+        key_biases_of(arguments, sequence.index, sequence.columns)[key] < lowest_term) {
+      return true;
+    }
+    // The strips of rows that the entry leaves may each see only a part of its strip.
+    const bool by_strips = !is_decoding && job_ != nullptr && arguments.narrows_entries;
+    const int last = sequence.rows.span.length - 1;
+#pragma unroll 1
+    for (unsigned left = its & 0xff; left != 0; left &= by_strips ? left - 1 : 0) {
+      const int row = by_strips ? job_->strips[__ffs(static_cast<int>(left)) - 1] * strip_size : 0;
+      if (key >= sequence.first_seen(arguments, row) &&
+          key < sequence.end_seen(arguments, by_strips ? min(row + strip_size - 1, last) : last)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   /// The columns that a dense job has, given its first strip of rows.
   [[nodiscard]] __device__ Span strips_seen(const Arguments& arguments, int first_strip) const {
     constexpr int copied = is_decoding ? 1 : box_strips;
@@ -134,6 +162,7 @@ class JobReader {
       keys.span = job.keys;
       place_.first_query += (job.queries.first / job_rows + job.sequence) * job_rows;
     }
+    place_.is_padding = index < 0;
     place_.sequence = Sequence::of<ThePass>(arguments, index, queries, keys);
     return rank;
   }

@@ -46,13 +46,16 @@ struct Sequence {
   template <Pass ThePass>
   __device__ static Sequence of(const Arguments& arguments, int index, Segment queries,
                                 Segment keys) {
+    // The last query's place, plus 1. New tokens that have no room still count.
+    int end = keys.span.length;
     if (!rows_are_keys(ThePass) && arguments.cache.count > 0 && index >= 0) {
       const CacheIndex& cache = arguments.cache;
       keys = cached_keys(cache, index);
       const int room = keys.batch < 0 ? 0 : cache.capacity - keys.span.first;
-      keys.span.length = min(keys.span.length + cache.appended, room);
+      end = keys.span.length + cache.appended;
+      keys.span.length = min(end, room);
     }
-    const int shift = arguments.at_bottom_right ? keys.span.length - queries.span.length : 0;
+    const int shift = arguments.at_bottom_right ? end - queries.span.length : 0;
     return rows_are_keys(ThePass) ? Sequence{max(index, 0), keys, queries, -shift}
                                   : Sequence{max(index, 0), queries, keys, shift};
   }

@@ -175,6 +175,10 @@ void check_settings(const AttentionProblem& problem) {
       cap != 0 && (std::isnan(cap) || cap < 0x1p-30 || cap > 0x1p30)) {
     checks.refuse("softcap is {}, and must be from 2^-30 to 2^30, or 0 for none", cap);
   }
+  // The kernels' tanh is off by up to 2^-23, which the cap multiplies.
+  if (features.softcap > 4096 && problem.shape().dtype != DType::fp32) {
+    checks.refuse("softcap is {}, and in a 16-bit type must be at most 4096", features.softcap);
+  }
   if (const std::int64_t least =
           std::min(features.window_left.value_or(0), features.window_right.value_or(0));
       least < 0) {

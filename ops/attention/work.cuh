@@ -23,6 +23,8 @@ struct Place {
   /// Of the rows, and of the columns. Where a side has a whole group of heads, it is the first.
   int head;
   int column_head;
+  /// Whether the rows lie outside all packed sequences.
+  bool is_padding;
   /// Of the first query head, among the padded queries of all planes.
   long long first_query;
 };
@@ -91,21 +93,6 @@ struct Columns {
   [[nodiscard]] __device__ int own_strip() const { return static_cast<int>(entry >> job_strips); }
   [[nodiscard]] __device__ int strip(int place) const {
     return __shfl_sync(all_lanes, own_strip(), place);
-  }
-
-  /// Whether the key in the column `first` plus the lane's index exists, and no query attends to
-  /// it.
-  [[nodiscard]] __device__ bool is_ignored(const Arguments& arguments, const Sequence& sequence,
-                                           int first) const {
-    const Entry its = __shfl_sync(all_lanes, entry, (first + lane_index()) / strip_size);
-    const int key = static_cast<int>(its >> job_strips) * strip_size + lane_index() % strip_size;
-    const bool exists = key < sequence.columns.span.length;
-    bool is_unseen = (its & 0xff) == 0 || key < sequence.first_seen(arguments, 0) ||
-                     key >= sequence.end_seen(arguments, sequence.rows.span.length - 1);
-    if (arguments.key_bias != nullptr && exists) {
-      is_unseen |= key_biases_of(arguments, sequence.index, sequence.columns)[key] < lowest_term;
-    }
-    return exists && is_unseen;
   }
 };
 

@@ -73,7 +73,7 @@ def test_language_models_attention_is_right_on_the_other_paths(gpu, sm, target):
         PYTHONPATH=os.pathsep.join(sys.path),
         OPFORGE_TEST_TARGET=f"compute_{target}",
     ).stdout
-    assert " 12 passed" in output
+    assert " 13 passed" in output
 
 
 def assert_every_op_verifies(gpu, **env):

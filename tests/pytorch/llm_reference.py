@@ -49,7 +49,7 @@ def attend_packed(q, k, v, sinks=None, *, starts, alibi_slopes=None, **options):
             slopes = slopes[0 if is_padding else index - 1]
         own = q[:, :, slice(*rows)], k[:, :, slice(*columns)], v[:, :, slice(*columns)]
         settings = {**options, "blocks": None} if is_padding else options
-        results.append(attend(*own, sinks, alibi_slopes=slopes, **settings))
+        results.append(attend(*own, None if is_padding else sinks, alibi_slopes=slopes, **settings))
     return tuple(torch.cat(parts, 2) for parts in zip(*results, strict=True))
 
 

@@ -175,6 +175,17 @@ def test_nonsense_on_the_device_stays_inside_the_tensors(cuda, dtype, queries):
         assert memory[:, [0, 5]].isnan().all()
 
 
+def test_tokens_that_have_no_room_do_not_move_the_others(cuda):
+    q, k, v = inputs_of(torch.float16, 1, (4, 2), (4, 4), (64, 64))
+    memory = torch.randn(2, 1, 2, 16, 64, device=cuda, dtype=torch.float16)
+    out = opforge.attention(q, k, v, cache=opforge.KVCache(*memory, on_gpu([14])), causal=True)
+    options = {"causal": True, "align": "bottom_right"}
+    assert torch.equal(memory[0, :, :, 14:], k[:, :, :2])
+    assert_near(
+        out[:, :, :2], lambda *qkv: reference.attend(*qkv, **options)[0], q[:, :, :2], *memory
+    )
+
+
 def test_a_cache_that_cannot_work_is_refused_by_name(cuda):
     q, k, v = inputs_of(torch.float16, 2, (4, 2), (1, 40), (64, 64))
     cache = opforge.KVCache(k, v, on_gpu([1, 2]))

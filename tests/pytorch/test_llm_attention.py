@@ -194,6 +194,11 @@ def ignoring(way, keys):
         ignored[32:64] = True
         blocks = torch.ones(7, keys // 32).index_fill(1, torch.tensor(1), 0)
         return {"layout": opforge.Layout(blocks, 32)}, ignored
+    if way == "layout and window":
+        # Only queries 16 to 31 attend.
+        ignored[:12] = ignored[32:] = True
+        blocks = torch.zeros(13, keys // 16).index_fill(0, torch.tensor(1), 1)
+        return {"layout": opforge.Layout(blocks, 16), "window": (4, 0)}, ignored
     if way == "packed":
         ignored[:9] = ignored[411:] = True
         return {"cu_seqlens": (on_gpu([0, 90, 200]), on_gpu([9, 200, 411]))}, ignored
@@ -203,7 +208,9 @@ def ignoring(way, keys):
     return {"key_padding_mask": ignored[None], "softcap": 20}, ignored
 
 
-@pytest.mark.parametrize("way", ["causal", "window", "layout", "packed", "mask", "padding"])
+@pytest.mark.parametrize(
+    "way", ["causal", "window", "layout", "layout and window", "packed", "mask", "padding"]
+)
 @pytest.mark.parametrize("size", [64, 128, 256])
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
 def test_what_ignored_keys_hold_reaches_no_result(cuda, dtype, size, way):
@@ -236,6 +243,22 @@ def test_nan_in_one_packed_sequence_or_in_padding_stays_there(cuda, length):
     for clean, other in zip(results(0), results(math.nan), strict=True):
         assert torch.equal(clean[:, :, ~spoiled[:, 0]], other[:, :, ~spoiled[:, 0]])
         assert other[:, :, :20].count_nonzero() == other[:, :, -30:].count_nonzero() == 0
+
+
+def test_nan_in_packed_padding_does_not_reach_the_sinks(cuda):
+    inputs = inputs_of(torch.bfloat16, 1, (4, 2), (150, 150), (64, 64))
+    padding = torch.arange(150, device=cuda)[:, None] >= 100
+
+    def attend(q, k, v, sinks):
+        options = {"cu_seqlens": on_gpu([0, 100]), "return_lse": True}
+        return joined(*opforge.attention(q, k, v, sinks=sinks, **options))
+
+    def results(fill):
+        filled = [each.masked_fill(padding, fill) for each in inputs]
+        gradient = torch.cat([filled[0], filled[0][..., :1]], -1)
+        return with_gradients(attend, [*filled, inputs[0][0, :, 0, 0]], gradient)
+
+    assert all(map(torch.equal, results(math.nan), results(0)))
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
@@ -298,6 +321,8 @@ def test_what_is_not_supported_is_refused_by_name(cuda):
         ({"window": 5}, TypeError, r"window must be \(keys before, keys after\)"),
         ({"window": (-1, 0)}, ValueError, "window_left is -1"),
         ({"softcap": -1}, ValueError, "softcap is -1"),
+        ({"softcap": 1e6}, ValueError, "in a 16-bit type must be at most 4096"),
+        ({"mask": torch.ones(40, 40)}, ValueError, "^[^_]*mask is on cpu"),
         ({"sinks": torch.ones(2, device=cuda)}, ValueError, r"sinks is \[2\]"),
         ({"alibi_slopes": torch.ones(2, 6, device=cuda)}, ValueError, r"must be \[1, 6\]"),
         ({"alibi_slopes": q[0, :, 0, 0].requires_grad_()}, ValueError, "gets no gradient"),

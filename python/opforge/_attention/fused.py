@@ -82,7 +82,7 @@ def _term(name: str, term: Tensor, q: Tensor) -> Tensor:
 
 def _with_unseen_keys(key_bias: Tensor | None, mask: Tensor, q: Tensor, k: Tensor) -> Tensor | None:
     """Add the keys that a mask hides from every query, since the kernels clear only padded keys."""
-    if q.dim() != 4 or k.dim() != 4 or mask.numel() == 0:
+    if q.dim() != 4 or k.dim() != 4 or mask.numel() == 0 or mask.device != q.device:
         return key_bias
     common.check_broadcasts("mask", mask, (*q.shape[:3], k.shape[2]))
     unseen = mask.detach()[(None,) * (4 - mask.dim())].amax((1, 2)).float() < _LOWEST_TERM
@@ -133,6 +133,8 @@ def attend(
     if key_bias is not None:
         key_bias = _key_bias(key_bias)
     if mask is not None:
+        if cache_index[3] is not None:
+            raise ValueError("a cache with pages takes no mask")
         mask = _term("mask", mask, q)
         key_bias = _with_unseen_keys(key_bias, mask, q, k)
     if alibi_slopes is not None:
