@@ -67,6 +67,17 @@ def test_padding_comes_off_and_goes_back_on():
     )
 
 
+def test_rows_that_hold_several_sequences_are_unpadded():
+    states = torch.arange(8.0).view(2, 4, 1)
+    tokens, indices, starts, longest = bert_padding.unpad_input_for_concatenated_sequences(
+        states, torch.tensor([[1, 2, 0, 0], [2, 0, 0, 0]])
+    )
+    assert tokens.flatten().tolist() == indices.tolist() == [0, 1, 2, 4, 5]
+    assert (starts.tolist(), starts.dtype, longest) == ([0, 1, 3, 5], torch.int32, 2)
+    chosen, whole = bert_padding.index_first_axis_residual(states, indices[1:2])
+    assert (chosen.tolist(), whole.tolist()) == (states[1:].tolist(), states.tolist())
+
+
 @pytest.mark.parametrize("size", [59, 128])
 def test_the_three_layouts_of_a_batch(cuda, size):
     assert_matches(

@@ -35,6 +35,7 @@ def stand_in(tensors, _layout, terms, *, packing, cache_index, **given):
     (q, k, v), (key_bias, mask, _) = tensors, terms
     options = {name: given[name] for name in ("scale", "causal", "window", "softcap", "sinks")}
     options["align"] = "bottom_right"
+    assert q.shape[-1] % 8 == v.shape[-1] % 8 == 0
     if mask is not None:
         return torch.nn.functional.scaled_dot_product_attention(
             q, k, v, mask, scale=given["scale"], enable_gqa=True
@@ -102,16 +103,18 @@ def test_training_matches_eager(device, kind, way):
     assert_same(*(results_of(model, *batch) for model in pair_of(kind, device)))
 
 
-@pytest.mark.parametrize("use_cache", [False, True])
-def test_a_flattened_batch_is_split_at_its_cu_seq_lens(device, use_cache):
-    ours, eager = pair_of("mistral", device)
+@pytest.mark.parametrize("way", ["cache", "no cache", "bool mask", "float mask"])
+def test_a_flattened_batch_is_split_at_its_cu_seq_lens(device, way):
+    ours, eager = pair_of("llama" if "mask" in way else "mistral", device)
     rows = [{"input_ids": torch.randint(1, 99, (length,)).tolist()} for length in (40, 3, 29)]
     batch = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)(rows)
     batch = {
         name: each.to(device) if torch.is_tensor(each) else each for name, each in batch.items()
     }
+    causal = torch.ones(1, 1, 72, 72, dtype=torch.bool, device=device).tril()
+    batch["attention_mask"] = {"bool mask": causal, "float mask": causal.log()}.get(way)
     apart = [eager(torch.tensor([row["input_ids"]], device=device)).logits for row in rows]
-    assert_same([ours(**batch, use_cache=use_cache).logits], [torch.cat(apart, 1)])
+    assert_same([ours(**batch, use_cache=way != "no cache").logits], [torch.cat(apart, 1)])
 
 
 def generated(model, prompt, **options):
@@ -135,6 +138,21 @@ def test_bert_matches_eager(device, way):
     batch = batch_of(way, device)
     models = pair_of("bert", device, transformers.AutoModel, **SIZES, vocab_size=99)
     assert_same(*(results_of(model, *batch) for model in models))
+
+
+def test_the_mask_decides_what_is_causal_and_any_head_size_will_do(device):
+    # Splinter's layers have no is_causal.
+    sizes = SIZES | {"hidden_size": 4 * 26, "vocab_size": 99}
+    models = pair_of("splinter", device, transformers.AutoModel, **sizes)
+    batch = batch_of("none", device)
+    assert_same(*(results_of(model, *batch) for model in models))
+
+
+@pytest.mark.parametrize("kind", ["bloom", "xglm"])
+def test_a_model_that_does_its_own_masking_is_refused(device, kind):
+    ours, _ = pair_of(kind, device, **SIZES, vocab_size=99)
+    with pytest.raises((TypeError, AttributeError), match="applies the mask itself"):
+        ours(**batch_of("none", device)[0])
 
 
 def test_vit_matches_eager(device):

@@ -43,3 +43,9 @@ def check_broadcasts(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
 def additive(attends: Tensor, dtype: torch.dtype) -> Tensor:
     """Return 0 where `attends` is true, and minus infinity elsewhere."""
     return torch.zeros_like(attends, dtype=dtype).masked_fill_(~attends, float("-inf"))
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """Pad the head size to a multiple of 8."""
+    missing = -tensor.shape[-1] % 8
+    return torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor

@@ -1,5 +1,6 @@
 """What a model's attention layers call."""
 
+import math
 from typing import Any
 
 import torch
@@ -25,6 +26,22 @@ def _flattened(tensor: Tensor) -> Tensor:
     return tensor.transpose(1, 2).flatten(0, 1)[None].transpose(1, 2)
 
 
+def _parted(mask: Tensor, packing: fused.Optionals, query: Tensor, key: Tensor) -> Tensor:
+    """The whole mask, with packed sequences hidden from each other."""
+
+    def sequences(starts: Tensor, tensor: Tensor) -> Tensor:
+        batch, _, length, _ = tensor.shape
+        tokens = torch.arange(batch * length, device=mask.device).view(batch, 1, length)
+        return torch.searchsorted(starts.to(tokens), tokens, right=True)
+
+    of_queries, of_keys = packing
+    if of_queries is None:
+        return mask
+    of_keys = of_queries if of_keys is None else of_keys
+    together = sequences(of_queries, query)[..., None] == sequences(of_keys, key)[..., None, :]
+    return mask & together if mask.dtype == torch.bool else torch.where(together, mask, -math.inf)
+
+
 def attend(
     module: torch.nn.Module,
     query: Tensor,
@@ -46,14 +63,14 @@ def attend(
             raise ValueError(
                 f"the attention mask is {list(attention_mask.shape)}, and must have 4 axes"
             )
-        whole = attention_mask[..., : key.shape[2]]
+        whole = _parted(attention_mask[..., : key.shape[2]], packing, query, key)
         mask, packing = Mask(False, (None, None), None, None, None), (None, None)
     else:
         mask = _implied_mask(module, options) if attention_mask is None else attention_mask
     if packing[0] is None:
         packing = (mask.starts, None)
 
-    tensors = common.autocast(query, key, value)
+    tensors = tuple(common.widened(each) for each in common.autocast(query, key, value))
     if packing[0] is not None:
         tensors = tuple(_flattened(each) for each in tensors)
         packing = tuple(
@@ -64,7 +81,7 @@ def attend(
         tensors,
         None,
         (mask.key_bias, whole, options.get("position_bias")),
-        scale=scaling,
+        scale=query.shape[-1] ** -0.5 if scaling is None else scaling,
         causal=mask.causal,
         dropout=dropout,
         at_bottom_right=True,
@@ -76,4 +93,6 @@ def attend(
         deterministic=False,
         tokens_first=True,
     )
+    if value.shape[-1] % 8:
+        out = out[..., : value.shape[-1]].contiguous()
     return out.view(query.shape[0], query.shape[2], *out.shape[2:]), None

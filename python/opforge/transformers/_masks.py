@@ -1,7 +1,7 @@
 """Turns the mask that a model asks for into the kernels' arguments, where they can express it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from transformers import masking_utils
 from opforge._attention.common import additive
 
 MaskFunction = Callable[..., Any]
+_OWN_MASKING = 'this model applies the mask itself, so it cannot use "opforge"; use "eager"'
 
 
 class Mask(NamedTuple):
@@ -31,6 +32,12 @@ class Mask(NamedTuple):
 
     def contiguous(self) -> "Mask":
         return self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"the mask has no {name}: {_OWN_MASKING}")
+
+    def __radd__(self, scores: object) -> NoReturn:
+        raise TypeError(_OWN_MASKING)
 
 
 def _is_capturing(device: torch.device) -> bool:
@@ -94,7 +101,7 @@ def describe(
     attention_mask: Tensor | Mask | None = None,
     **request: Any,
 ) -> Mask | Tensor | None:
-    """Return a Mask, None if the layers' own `is_causal` says all, or else the whole bool mask."""
+    """Return a Mask, or else the whole bool mask."""
     if isinstance(attention_mask, Mask):
         return attention_mask
 
@@ -141,6 +148,5 @@ def describe(
         lengths = torch.full((batch_size,), int(filled), dtype=torch.int32, device=device)
 
     key_bias = _key_bias(attention_mask, q_length, kv_length, kv_offset)
-    if may_skip and size is None and key_bias is None and lengths is None and starts is None:
-        return None
+    # Never None, as sdpa's mask may be: some models' layers have the wrong `is_causal`, or none.
     return Mask(causal, window, key_bias, lengths, starts)

@@ -24,12 +24,6 @@ def parts(name: str, tensor: Tensor, count: int) -> tuple[Tensor, ...]:
     return tensor.unbind(-3)
 
 
-def widened(tensor: Tensor) -> Tensor:
-    """Pad the head size to a multiple of 8."""
-    missing = -tensor.shape[-1] % 8
-    return torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor
-
-
 def settings(
     scale: float | None,
     causal: bool,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opforge._attention import cache as caches
-from opforge._attention import fused
+from opforge._attention import common, fused
 from opforge.ops.flash_attn import _conventions
 from opforge.ops.flash_attn._conventions import heads_first, parts
 
@@ -38,7 +38,7 @@ def _attend(
         given["packing"] = packing
     if q.shape[-1] != k.shape[-1]:
         raise ValueError(f"q has heads of {q.shape[-1]}, and k has heads of {k.shape[-1]}")
-    inputs = tuple(_conventions.widened(each) for each in (q, k, v))
+    inputs = tuple(common.widened(each) for each in (q, k, v))
     results = fused.attend(inputs, dropout=dropout, deterministic=deterministic, **given)
     out, lse = results if wants_lse else (results, None)
     out = out[..., :size] if size % 8 else out
@@ -130,7 +130,7 @@ def flash_attn_varlen_func(
 ) -> Any:
     """Attend over sequences that lie end to end in [tokens, heads, size].
 
-    With a `block_table`, `k` and `v` are [pages, page size, heads, size], and get no gradient.
+    With a `block_table`, there is no gradient, and `k` and `v` are [pages, page size, heads, size].
     """
     given = _conventions.settings(
         softmax_scale, causal, window_size, softcap, alibi_slopes, return_attn_probs
