@@ -100,24 +100,24 @@ class PortableEngine : public DirectRows<T, ThePass> {
         const int index = own / 2 * 8 + 2 * turn + own % 2;
         upper[own] = __shfl_sync(all_lanes, weights[element], turn, 4);
         lower[own] = __shfl_sync(all_lanes, weights[element + 2], turn, 4);
-        columns[own] = column_of(step, index, operand);
+        columns[own] = column_of(step, index, operand) + offset;
       }
-      const unsigned live = step.live >> 2 * turn;
 #pragma unroll
       for (int first = 0; first < Size; first += 8) {
-        // What lies past the head's size is never stored, so any value will do for it.
-        const int at = min(offset + first, arguments().columns[operand].size - 2);
+        // What lies past the head's size is never stored, so it is not read.
+        const unsigned live =
+            offset + first < arguments().columns[operand].size ? step.live >> 2 * turn : 0;
         // A turn joins the sum at once, or fp32 would show the roundings of a group's many queries.
         float part[4] = {};
 #pragma unroll
         for (int own = 0; own < step_size / 4; ++own) {
-          if ((live >> (own / 2 * 8 + own % 2) & 1) != 0) {
-            const Elements<2> values = load<2>(columns[own] + at);
-            part[0] += upper[own] * values[0];
-            part[1] += upper[own] * values[1];
-            part[2] += lower[own] * values[0];
-            part[3] += lower[own] * values[1];
-          }
+          const bool is_live = (live >> (own / 2 * 8 + own % 2) & 1) != 0;
+          // Under an `if` with the products, each load would work out its address anew.
+          const Elements<2> values = is_live ? load<2>(columns[own] + first) : Elements<2>{};
+          part[0] += upper[own] * values[0];
+          part[1] += upper[own] * values[1];
+          part[2] += lower[own] * values[0];
+          part[3] += lower[own] * values[1];
         }
 #pragma unroll
         for (int each = 0; each < 4; ++each) {
