@@ -22,9 +22,9 @@ struct Place {
   Sequence sequence;
   /// Of the rows, and of the columns. Where a side has a whole group of heads, it is the first.
   int head;
-  int column_head;
-  /// Whether the rows lie outside all packed sequences.
-  bool is_padding;
+  int column_head : 31;
+  /// Whether the rows lie outside all packed sequences. In a word of its own, ptxas 12.0 spills.
+  bool is_padding : 1;
   /// Of the first query head, among the padded queries of all planes.
   long long first_query;
 };
