@@ -13,7 +13,7 @@ from opforge._attention.layout import Layout
 
 
 def _pair(name: str, given: Any, meaning: str) -> tuple[Any, Any]:
-    if not isinstance(given, tuple | list) or len(given) != 2:
+    if not isinstance(given, (tuple, list)) or len(given) != 2:
         raise TypeError(f"{name} must be {meaning}")
     return given[0], given[1]
 

@@ -33,7 +33,7 @@ def settings(
     wants_lse: bool,
 ) -> dict[str, Any]:
     """Return the keywords for `fused.attend`."""
-    if not isinstance(window, tuple | list) or len(window) != 2:
+    if not isinstance(window, (tuple, list)) or len(window) != 2:
         raise TypeError("window_size must be (keys before, keys after), with -1 for all")
     return {
         "scale": scale,
