@@ -89,7 +89,7 @@ struct AttendBackward {
   In<"saved: fp32[saved_floats]"> saved;
   In<"of_out: T[...] rows"> of_out;
   In<"of_lse?: fp32[batch heads queries] unaligned"> of_log_sums;
-  /// Otherwise `of_scores` is empty.
+  /// Whether `of_terms` starts with the scores' gradients.
   Flag<"wants_scores"> wants_scores;
   Out<"of_q: T[...]"> of_q;
   Out<"of_k: T[...]"> of_k;
