@@ -6,6 +6,7 @@
 #include "ops/fused_adam/clip_launcher.hpp"
 #include "ops/fused_adam/launcher.hpp"
 #include "ops/fused_lamb/launcher.hpp"
+#include "ops/fused_lion/launcher.hpp"
 
 namespace opforge {
 
@@ -32,6 +33,17 @@ std::size_t FusedLamb::workspace_floats(std::span<const LambTensor> tensors) {
 
 void FusedLamb::step(std::span<const LambTensor> tensors, const LambOptions& options) const {
   launcher_->step(tensors, options);
+}
+
+FusedLion::FusedLion(const Builder& builder)
+    : launcher_(std::make_shared<const internal::LionLauncher>(*builder.session_)) {}
+
+void FusedLion::step(std::span<const LionTensor> tensors, const LionOptions& options) const {
+  launcher_->step(tensors, options);
+}
+
+void cpu_lion_step(std::span<const LionTensor> tensors, const LionOptions& options) {
+  internal::run_cpu_lion(tensors, options);
 }
 
 void cpu_adam_step(std::span<const AdamTensor> tensors, const AdamOptions& options) {

@@ -53,6 +53,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   opforge::python::bind_adam(module);
   opforge::python::bind_lamb(module);
   opforge::python::bind_adagrad(module);
+  opforge::python::bind_lion(module);
   opforge::python::bind_functions(module);
   opforge::python::bind_extensions(module);
   opforge::python::bind_storage_hold(module);

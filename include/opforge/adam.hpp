@@ -28,6 +28,19 @@ struct AdamTensor {
   /// For a 16-bit parameter with `fp32_state`: its weights in fp32. They are what gets updated, and
   /// `param` is set to them, rounded.
   float* master = nullptr;
+
+  // The rest is for the GPU alone.
+
+  /// For bf16 with bf16 state: what is stored is rounded up or down at random, with no bias.
+  bool stochastic_rounding = false;
+  /// With these, `exp_avg` and `exp_avg_sq` have 8 bits, and each 32 elements share a scale in
+  /// bf16. All start as zeros. docs/optimizers.md has the format.
+  void* exp_avg_scale = nullptr;
+  void* exp_avg_sq_scale = nullptr;
+  /// For a 16-bit parameter with 8-bit state: what its rounding has left out.
+  std::int8_t* compensation = nullptr;
+  /// Both kinds of state draw random bits from the step, and from this plus an element's index.
+  std::uint32_t random_offset = 0;
 };
 
 struct AdamOptions {

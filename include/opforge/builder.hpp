@@ -120,7 +120,12 @@ class OPFORGE_API Builder {
   friend class Attention;
   friend class FusedAdam;
   friend class FusedLamb;
+  friend class FusedLion;
+  friend class GatedActivation;
   friend class GradientClipper;
+  friend class LinearCrossEntropy;
+  friend class Norm;
+  friend class RotaryEmbedding;
   friend class TransformerLayer;
 
   std::shared_ptr<internal::Session> session_;

@@ -5,6 +5,7 @@
 
 #include "opforge/adam.hpp"
 #include "opforge/error.hpp"
+#include "opforge/lion.hpp"
 
 // Optimizers over host memory. They need no GPU and compile nothing. Each uses the widest of
 // AVX-512, AVX2 and portable code that the CPU has, on OPFORGE_NUM_THREADS threads, and returns
@@ -41,5 +42,9 @@ struct AdagradOptions {
 
 OPFORGE_API void cpu_adagrad_step(std::span<const AdagradTensor> tensors,
                                   const AdagradOptions& options = {});
+
+/// As FusedLion::step. The stream and the device do not count.
+OPFORGE_API void cpu_lion_step(std::span<const LionTensor> tensors,
+                               const LionOptions& options = {});
 
 }  // namespace opforge

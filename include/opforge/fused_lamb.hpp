@@ -50,6 +50,13 @@ struct LambOptions {
   std::span<float> workspace{};
   Stream stream = nullptr;
   int device = infer_device;
+
+  /// For shards of larger tensors, a step is two calls. The first has `squared_norms`: device
+  /// memory for two floats a tensor. It advances the state, and leaves the squared norms of each
+  /// parameter and of its update there. Sum those over the shards, and write the ratios to the
+  /// start of the workspace. The second call `has_ratios`, and moves the parameters.
+  float* squared_norms = nullptr;
+  bool has_ratios = false;
 };
 
 /// LAMB on the GPU, over many tensors at once. The result repeats bit for bit. It holds no

@@ -58,6 +58,8 @@ struct LayerOptions {
   double epsilon = 1e-12;
   /// With erf, in place of the approximation with tanh.
   bool exact_gelu = false;
+  /// Whether `hidden_dropout` spares the attention's branch, as in DistilBERT.
+  bool keep_attention_output = false;
 };
 
 /// All memory is contiguous, aligned to 16 bytes, and of the shape's dtype.

@@ -6,6 +6,7 @@
 #include "ops/host/dtypes.hpp"
 #include "ops/host/thread_pool.hpp"
 #include "ops/optimizer/adam_validation.hpp"
+#include "ops/optimizer/lion.hpp"
 #include "ops/optimizer/moment.hpp"
 
 namespace opforge::internal {
@@ -89,6 +90,10 @@ void run_cpu_adam(SweepRule rule, std::span<const AdamTensor> tensors, const Ada
     if (tensor.device_step != nullptr || tensor.master != nullptr) {
       checks.refuse("tensors[{}].device_step and master are for the GPU", sweeps.size());
     }
+    if (tensor.stochastic_rounding || has_lean_state(tensor)) {
+      checks.refuse("tensors[{}].stochastic_rounding and 8-bit state are for the GPU",
+                    sweeps.size());
+    }
     if (undoing && tensor.dtype != DType::fp32) {
       checks.refuse("tensors[{}] is not fp32, so its step cannot be undone", sweeps.size());
     }
@@ -120,6 +125,22 @@ void run_cpu_adagrad(std::span<const AdagradTensor> tensors, const AdagradOption
                                                tensor.fp32_state ? sizeof(float) : size}}});
     sweeps.push_back({SweepRule::adagrad, tensor.dtype, tensor.fp32_state, constants, tensor.param,
                       tensor.grad, nullptr, tensor.sum_of_squares,
+                      static_cast<std::size_t>(tensor.count)});
+  }
+  run(sweeps, instructions);
+}
+
+void run_cpu_lion(std::span<const LionTensor> tensors, const LionOptions& options,
+                  const InstructionSet& instructions) {
+  validate_lion(Checks("cpu_lion", Checks::Start::anywhere), tensors, options);
+  SweepConstants constants = constants_of(
+      {options.learning_rate, options.beta1, options.beta2, 0, options.weight_decay}, 1);
+  constants.step_size = static_cast<float>(options.learning_rate);
+  std::vector<Sweep> sweeps;
+  sweeps.reserve(tensors.size());
+  for (const LionTensor& tensor : tensors) {
+    sweeps.push_back({SweepRule::lion, tensor.dtype, tensor.fp32_state, constants, tensor.param,
+                      tensor.grad, nullptr, tensor.exp_avg,
                       static_cast<std::size_t>(tensor.count)});
   }
   run(sweeps, instructions);

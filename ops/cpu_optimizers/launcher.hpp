@@ -7,7 +7,7 @@
 #include "opforge/cpu_optimizers.hpp"
 #include "ops/cpu_optimizers/sweep.hpp"
 
-// The ops cpu_adam and cpu_adagrad. See opforge/cpu_optimizers.hpp.
+// The ops cpu_adam, cpu_adagrad and cpu_lion. See opforge/cpu_optimizers.hpp.
 
 namespace opforge::internal {
 
@@ -24,8 +24,11 @@ void run_cpu_adam(SweepRule rule, std::span<const AdamTensor> tensors, const Ada
                   const InstructionSet& instructions = usable_instruction_sets().front());
 void run_cpu_adagrad(std::span<const AdagradTensor> tensors, const AdagradOptions& options,
                      const InstructionSet& instructions = usable_instruction_sets().front());
+void run_cpu_lion(std::span<const LionTensor> tensors, const LionOptions& options,
+                  const InstructionSet& instructions = usable_instruction_sets().front());
 
 void check_cpu_adam(Session& session, int device);
 void check_cpu_adagrad(Session& session, int device);
+void check_cpu_lion(Session& session, int device);
 
 }  // namespace opforge::internal

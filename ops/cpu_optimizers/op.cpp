@@ -13,7 +13,11 @@ OpFolder cpu_optimizers_folder() {
                    .build_variable = "DS_BUILD_CPU_ADAM",
                    .self_check = check_cpu_adam,
                    .on_host = true,
-                   .reserves_name = true}}};
+                   .reserves_name = true},
+                  {.name = "cpu_lion",
+                   .build_variable = "DS_BUILD_CPU_LION",
+                   .self_check = check_cpu_lion,
+                   .on_host = true}}};
 }
 
 }  // namespace opforge::internal

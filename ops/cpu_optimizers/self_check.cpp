@@ -4,8 +4,9 @@
 
 #include "ops/cpu_optimizers/launcher.hpp"
 #include "ops/optimizer/adam_check.hpp"
+#include "ops/optimizer/lion.hpp"
 
-// Both check every instruction set that the CPU has, not only the one in use.
+// All check every instruction set that the CPU has, not only the one in use.
 
 namespace opforge::internal {
 namespace {
@@ -55,6 +56,14 @@ void check_cpu_adagrad(Session& /*session*/, int /*device*/) {
     for (const Layout layout : adam_layouts) {
       check_adagrad(layout, instructions);
     }
+  }
+}
+
+void check_cpu_lion(Session& /*session*/, int /*device*/) {
+  for (const InstructionSet& instructions : usable_instruction_sets()) {
+    check_lion(
+        [&](auto tensors, const auto& options) { run_cpu_lion(tensors, options, instructions); },
+        std::nullopt);
   }
 }
 

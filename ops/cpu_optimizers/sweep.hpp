@@ -10,7 +10,7 @@
 
 namespace opforge::internal {
 
-enum class SweepRule : std::uint8_t { adam, adam_rollback, adagrad };
+enum class SweepRule : std::uint8_t { adam, adam_rollback, adagrad, lion };
 
 struct SweepConstants {
   float beta1;
@@ -35,7 +35,7 @@ struct Sweep {
   SweepConstants constants;
   void* param;
   const void* grad;
-  /// Null for Adagrad.
+  /// Adagrad and Lion have one array of state, which goes in the second.
   void* exp_avg;
   void* exp_avg_sq;
   std::size_t count;

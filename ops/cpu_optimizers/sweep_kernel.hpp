@@ -36,7 +36,7 @@ class SweepKernel {
 
  private:
   using Vector = Lanes::Vector;
-  static constexpr bool has_average = Rule != SweepRule::adagrad;
+  static constexpr bool has_average = Rule != SweepRule::adagrad && Rule != SweepRule::lion;
   static constexpr std::size_t line_bytes = 64;
   /// The elements in one cache line of the parameter.
   static constexpr std::size_t line = line_bytes / sizeof(T);
@@ -60,6 +60,14 @@ class SweepKernel {
       const Vector decayed = grad + c.gradient_decay * decaying;
       square += decayed * decayed;
       param -= c.step_size * (grad / (Lanes::root(square) + c.epsilon));
+    } else if constexpr (Rule == SweepRule::lion) {
+      Vector& momentum = square;
+      const Vector blend = c.beta1 * momentum + c.one_minus_beta1 * grad;
+      const Vector one = Vector{} + 1.0F;
+      // A zero and a NaN are their own signs.
+      const Vector negative = blend < 0.0F ? -one : blend;
+      param -= c.step_size * (blend > 0.0F ? one : negative) + c.shrink * decaying;
+      momentum = c.beta2 * momentum + c.one_minus_beta2 * grad;
     } else if constexpr (Rule == SweepRule::adam) {
       grad += c.gradient_decay * decaying;
       average = c.beta1 * average + c.one_minus_beta1 * grad;
@@ -145,6 +153,8 @@ void sweep_with(const Sweep& sweep, std::size_t begin, std::size_t end) {
       return sweep_any_dtype<Lanes, SweepRule::adam>(sweep, begin, end);
     case SweepRule::adagrad:
       return sweep_any_dtype<Lanes, SweepRule::adagrad>(sweep, begin, end);
+    case SweepRule::lion:
+      return sweep_any_dtype<Lanes, SweepRule::lion>(sweep, begin, end);
     case SweepRule::adam_rollback:
       return SweepKernel<Lanes, SweepRule::adam_rollback, float, float>::run(sweep, begin, end);
   }

@@ -16,6 +16,18 @@ struct Tensor {
   const long long* device_step;
   device::Extent extent;
   float step;
+  unsigned random_offset;
+};
+
+/// So many elements of 8-bit state share a scale.
+inline constexpr int scaled_together = 32;
+
+/// Its extent has no lead, since the scales count from its start.
+struct LeanTensor : Tensor {
+  /// Each is bf16.
+  unsigned short* exp_avg_scale;
+  unsigned short* exp_avg_sq_scale;
+  signed char* compensation;
 };
 
 struct Hyperparameters {
@@ -37,6 +49,15 @@ struct UpdateArguments {
   device::TensorTable<Tensor, 58> table;
 };
 static_assert(sizeof(UpdateArguments) <= device::parameter_bytes);
+
+struct LeanArguments {
+  /// Of 8 elements, for each thread.
+  static constexpr int rounds = 4;
+
+  Hyperparameters hyper;
+  device::TensorTable<LeanTensor, 42> table;
+};
+static_assert(sizeof(LeanArguments) <= device::parameter_bytes);
 
 struct AdvanceArguments {
   static constexpr int capacity = 510;

@@ -17,7 +17,8 @@ class AdamLauncher {
   void step(std::span<const AdamTensor> tensors, const AdamOptions& options) const;
 
  private:
-  std::array<std::shared_ptr<LazyKernel>, adam_layouts.size()> update_;
+  /// One for each layout, one that rounds at random, and one with 8-bit state for each dtype.
+  std::array<std::shared_ptr<LazyKernel>, adam_layouts.size() + 1 + compute_dtypes.size()> update_;
   std::shared_ptr<LazyKernel> advance_;
 };
 

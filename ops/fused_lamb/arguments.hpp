@@ -45,6 +45,9 @@ struct Arguments {
   Hyperparameters hyper;
   /// One for each of the table's tiles.
   Squares* squares;
+  /// Unless null, it gets each tensor's sums, at the place that its ratio has among the `ratios`.
+  Squares* totals;
+  const float* ratios;
   device::TensorTable<Tensor, 58> table;
 };
 static_assert(sizeof(Arguments) <= device::parameter_bytes);

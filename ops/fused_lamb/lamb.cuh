@@ -67,7 +67,10 @@ __global__ void __launch_bounds__(ratio_threads) find_ratios(const Arguments arg
     squares[1] += arguments.squares[tile].update;
   }
   device::block_sum<ratio_threads>(squares);
-  if (threadIdx.x == 0) {
+  if (threadIdx.x == 0 && arguments.totals != nullptr) {
+    arguments.totals[arguments.table.entries[blockIdx.x].ratio - arguments.ratios] = {squares[0],
+                                                                                      squares[1]};
+  } else if (threadIdx.x == 0) {
     const float ratio = sqrtf(squares[0]) / sqrtf(squares[1]);
     const float clamped = fminf(fmaxf(ratio, arguments.hyper.min_ratio), arguments.hyper.max_ratio);
     *arguments.table.entries[blockIdx.x].ratio =

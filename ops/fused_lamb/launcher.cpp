@@ -56,6 +56,10 @@ void validate(std::span<const LambTensor> tensors, const LambOptions& options) {
     checks.arrays(index, tensors[index].count, arrays_of(tensors[index]));
   }
   checks.aligned({"device_grad_scale"}, options.device_grad_scale, sizeof(float));
+  checks.aligned({"squared_norms"}, options.squared_norms, sizeof(float));
+  if (options.squared_norms != nullptr && options.has_ratios) {
+    checks.refuse("squared_norms and has_ratios are for two separate calls");
+  }
   checks.aligned({"workspace"}, options.workspace.data(), sizeof(float));
   if (const auto needed = LambLauncher::workspace_floats(tensors);
       options.workspace.size() < needed) {
@@ -69,6 +73,7 @@ int device_of(std::span<const LambTensor> tensors, const LambOptions& options) {
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     checks.on_gpu(placement, index, tensors[index].count, arrays_of(tensors[index]));
   }
+  checks.on_gpu(placement, {"squared_norms"}, options.squared_norms);
   checks.on_gpu(placement, {"workspace"}, options.workspace.data());
   checks.on_gpu(placement, {"device_grad_scale"}, options.device_grad_scale);
   return placement.device(options.stream);
@@ -146,7 +151,9 @@ void LambLauncher::update(std::size_t layout, int device, std::span<const LambTe
                           const LambOptions& options) const {
   lamb::Arguments arguments{
       .hyper = hyperparameters_of(options),
-      .squares = reinterpret_cast<lamb::Squares*>(options.workspace.data() + tensors.size())};
+      .squares = reinterpret_cast<lamb::Squares*>(options.workspace.data() + tensors.size()),
+      .totals = reinterpret_cast<lamb::Squares*>(options.squared_norms),
+      .ratios = options.workspace.data()};
   static_assert(decltype(arguments.table)::capacity < decltype(arguments.table)::slots,
                 "find_ratios reads the slot after a tensor's");
   TableFiller filler(arguments.table, lamb::width, [&](int entries) {
@@ -158,10 +165,14 @@ void LambLauncher::update(std::size_t layout, int device, std::span<const LambTe
                                  arguments);
       }
     };
-    over_tiles(*measure_[layout]);
-    find_ratios_->on(device).launch(
-        {.grid = entries, .block = lamb::ratio_threads, .stream = options.stream}, arguments);
-    over_tiles(*apply_[layout]);
+    if (!options.has_ratios) {
+      over_tiles(*measure_[layout]);
+      find_ratios_->on(device).launch(
+          {.grid = entries, .block = lamb::ratio_threads, .stream = options.stream}, arguments);
+    }
+    if (options.squared_norms == nullptr) {
+      over_tiles(*apply_[layout]);
+    }
   });
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const LambTensor& tensor = tensors[index];

@@ -45,6 +45,13 @@ void Checks::beta(const char* name, double value) const {
   }
 }
 
+void Checks::between(const char* name, std::int64_t value, std::int64_t least,
+                     std::int64_t most) const {
+  if (value < least || value > most) {
+    refuse("{} is {}, and must be from {} to {}", name, value, least, most);
+  }
+}
+
 void Checks::aligned(const PointerName& name, const void* pointer, std::size_t alignment) const {
   if ((address_of(pointer) & (alignment - 1)) != 0) {
     refuse("{} is not aligned to {} bytes", name.text(), alignment);

@@ -38,6 +38,7 @@ class Checks {
   void learning_rate(double value) const;
   void positive(const char* name, double value) const;
   void beta(const char* name, double value) const;
+  void between(const char* name, std::int64_t value, std::int64_t least, std::int64_t most) const;
   /// Null passes.
   void aligned(const PointerName& name, const void* pointer, std::size_t alignment) const;
 

@@ -89,6 +89,7 @@ struct Gemm::Product {
   std::uint32_t epilogue = cublaslt::no_epilogue;
   const void* bias = nullptr;
   const void* before_gelu = nullptr;
+  std::int64_t d_stride = rows();
 
   /// Of d.
   [[nodiscard]] std::int64_t rows() const { return a.transposed ? a.columns : a.rows; }
@@ -107,7 +108,7 @@ struct Gemm::Plan {
   Plan(const Library& library, DType dtype, const Product& product)
       : a(library.layout(dtype, product.a.rows, product.a.columns, product.a.stride)),
         b(library.layout(dtype, product.b.rows, product.b.columns, product.b.stride)),
-        d(library.layout(dtype, product.rows(), product.columns(), product.rows())) {
+        d(library.layout(dtype, product.rows(), product.columns(), product.d_stride)) {
     cublaslt::Handle made = nullptr;
     library.check(library.create_product(&made, cublaslt::compute_in_fp32, cublaslt::fp32));
     description = {made, library.destroy_product};
@@ -166,8 +167,10 @@ void Gemm::forward(Sizes sizes, void* y, const void* x, const void* weight,
          {weight, sizes.inputs, sizes.outputs, true},
          {x, sizes.inputs, rows_},
          false,
-         cublaslt::add_bias,
-         bias});
+         bias != nullptr ? cublaslt::add_bias : cublaslt::no_epilogue,
+         bias,
+         nullptr,
+         sizes.y_stride});
 }
 
 bool Gemm::forward_with_gelu(Sizes sizes, void* after, void* y, const void* x, const void* weight,
@@ -184,11 +187,18 @@ bool Gemm::forward_with_gelu(Sizes sizes, void* after, void* y, const void* x, c
 
 void Gemm::of_input(Sizes sizes, void* of_x, const void* of_y, const void* weight,
                     bool adds) const {
-  queue({of_x, {weight, sizes.inputs, sizes.outputs}, {of_y, sizes.outputs, rows_}, adds});
+  queue({of_x,
+         {weight, sizes.inputs, sizes.outputs},
+         {of_y, sizes.outputs, rows_, false, sizes.y_stride},
+         adds});
 }
 
-void Gemm::of_weight(Sizes sizes, void* of_weight, const void* of_y, const void* x) const {
-  queue({of_weight, {x, sizes.inputs, rows_}, {of_y, sizes.outputs, rows_, true}});
+void Gemm::of_weight(Sizes sizes, void* of_weight, const void* of_y, const void* x,
+                     bool adds) const {
+  queue({of_weight,
+         {x, sizes.inputs, rows_},
+         {of_y, sizes.outputs, rows_, true, sizes.y_stride},
+         adds});
 }
 
 bool Gemm::of_weight_and_bias(Sizes sizes, void* of_weight, void* of_bias, const void* of_y,
@@ -209,8 +219,9 @@ const Gemm::Plan& Gemm::plan_for(const Product& product) const {
   const auto sizes = [](const Product::Factor& each) {
     return std::tuple(each.rows, each.columns, each.stride, each.transposed);
   };
-  const auto key = std::tuple(sizes(product.a), sizes(product.b), product.epilogue, dtype_,
-                              alignment(product.bias), alignment(product.before_gelu), &library_);
+  const auto key =
+      std::tuple(sizes(product.a), sizes(product.b), product.d_stride, product.epilogue, dtype_,
+                 alignment(product.bias), alignment(product.before_gelu), &library_);
   constexpr std::size_t most_plans = 4096;
   thread_local std::map<std::remove_const_t<decltype(key)>, Plan> plans;
   if (plans.size() >= most_plans) {
@@ -246,10 +257,15 @@ void Gemm::queue(const Product& product) const {
   const std::int64_t step = (1 + (depth - 1) / (most_parts * run)) * run;
   for (std::int64_t first = 0; first < depth; first += step) {
     const std::int64_t count = std::min(step, depth - first);
-    const auto a = product.a.part(product.a.transposed, first, count);
-    const auto b = product.b.part(!product.b.transposed, first, count);
-    queue_whole(first == 0 ? Product{product.d, a, b, product.adds, product.epilogue, product.bias}
-                           : Product{product.d, a, b, true});
+    Product part = product;
+    part.a = product.a.part(product.a.transposed, first, count);
+    part.b = product.b.part(!product.b.transposed, first, count);
+    if (first > 0) {
+      part.adds = true;
+      part.epilogue = cublaslt::no_epilogue;
+      part.bias = nullptr;
+    }
+    queue_whole(part);
   }
 }
 

@@ -18,12 +18,14 @@ class Gemm {
   struct Sizes {
     std::int64_t inputs;
     std::int64_t outputs;
+    /// Of the rows of y and of its gradient.
+    std::int64_t y_stride = outputs;
   };
 
   /// Opens cuBLASLt on first use, and throws with the remedy if there is none.
   Gemm(int device, DType dtype, std::int64_t rows, void* workspace, Stream stream);
 
-  /// y = x * transpose(weight) + bias.
+  /// y = x * transpose(weight) + bias. The bias may be null.
   void forward(Sizes sizes, void* y, const void* x, const void* weight, const void* bias) const;
   /// The same, with `after` = GELU(y), by tanh. False, with nothing queued, if that would not pay.
   [[nodiscard]] bool forward_with_gelu(Sizes sizes, void* after, void* y, const void* x,
@@ -31,8 +33,9 @@ class Gemm {
   /// of_x = or += of_y * weight.
   void of_input(Sizes sizes, void* of_x, const void* of_y, const void* weight,
                 bool adds = false) const;
-  /// of_weight = transpose(of_y) * x.
-  void of_weight(Sizes sizes, void* of_weight, const void* of_y, const void* x) const;
+  /// of_weight = or += transpose(of_y) * x.
+  void of_weight(Sizes sizes, void* of_weight, const void* of_y, const void* x,
+                 bool adds = false) const;
   /// The same with the bias's gradient. False, with nothing queued, if cuBLASLt cannot do that.
   [[nodiscard]] bool of_weight_and_bias(Sizes sizes, void* of_weight, void* of_bias,
                                         const void* of_y, const void* x) const;

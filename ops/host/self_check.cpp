@@ -40,4 +40,12 @@ std::vector<double> SampleArray::read() {
   return decode_elements(bytes_, dtype_);
 }
 
+void SampleArray::require(std::span<const double> values, double error, std::string_view name) {
+  const std::vector<double> actual = read();
+  const std::string full_name = formatted("{} in {}", name, info_of(dtype_).name);
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    Expected::stored(values[index], error, dtype_).require(actual[index], full_name, index);
+  }
+}
+
 }  // namespace opforge::internal

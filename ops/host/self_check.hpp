@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -50,6 +51,8 @@ class SampleArray {
   [[nodiscard]] double operator[](std::size_t index) const { return initial_[index]; }
   /// What it holds now.
   [[nodiscard]] std::vector<double> read();
+  /// Throws `wrong_result` unless it starts with these values, within `error` and one rounding.
+  void require(std::span<const double> values, double error, std::string_view name);
 
  private:
   DType dtype_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/device/dtypes.cuh"
-#include "ops/optimizer/table_arguments.hpp"
+#include "ops/optimizer/table.cuh"
 
 // A tile is a run of elements that one block streams through. Each thread holds its share in fp32.
 
@@ -61,6 +61,10 @@ struct WholeTile {
   }
 
   [[nodiscard]] __device__ bool holds(int /*index*/) const { return true; }
+  /// Where an element of a fragment lies in the tensor.
+  [[nodiscard]] __device__ long long index_of(int index) const {
+    return start + (index / Width * tile_threads + threadIdx.x) * Width + index % Width;
+  }
 };
 
 /// Any other tile. Neighbouring threads take neighbouring elements, so accesses still coalesce.
@@ -92,23 +96,13 @@ struct PartTile {
 
   /// Whether this element of a fragment is one of the tensor's.
   [[nodiscard]] __device__ bool holds(int index) const { return offset_of(index) < count; }
+  [[nodiscard]] __device__ long long index_of(int index) const { return start + offset_of(index); }
 
  private:
   __device__ static int offset_of(int index) {
     return index * tile_threads + static_cast<int>(threadIdx.x);
   }
 };
-
-/// The entry that a table's tile belongs to. The whole block searches alike, in constant memory.
-template <typename Table>
-__device__ int slot_of(const Table& table, unsigned tile) {
-  int slot = 0;
-#pragma unroll
-  for (int stride = Table::slots / 2; stride > 0; stride /= 2) {
-    slot += table.first_tile[slot + stride] <= tile ? stride : 0;
-  }
-  return slot;
-}
 
 /// Calls `work` with a tensor's tile of that index: as a WholeTile if it is full and all of
 /// `arrays` are aligned there, else as a PartTile. A null array counts as aligned.

@@ -69,7 +69,8 @@ KernelQueue::KernelQueue(const LayerKernels& kernels, const LayerShape& shape,
       rows_(shape.batch * shape.length) {}
 
 transformer::Dropout KernelQueue::dropout(Branch branch) const {
-  const double share = options_.hidden_dropout;
+  const bool is_spared = branch == Branch::attention && options_.keep_attention_output;
+  const double share = is_spared ? 0 : options_.hidden_dropout;
   return {.seed = share > 0
                       ? reinterpret_cast<const unsigned long long*>(options_.attention.device_seed)
                       : nullptr,

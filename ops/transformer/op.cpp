@@ -47,6 +47,7 @@ struct Inputs {
   Flag<"recompute_gelu"> recompute_gelu;
   Flag<"causal"> causal;
   Flag<"exact_gelu"> exact_gelu;
+  Flag<"keep_attention_output"> keep_attention_output;
   Real<"attention_dropout"> attention_dropout;
   Real<"hidden_dropout"> hidden_dropout;
   Real<"epsilon"> epsilon;
@@ -84,7 +85,8 @@ struct Inputs {
                           .device = call.device()},
             .hidden_dropout = hidden_dropout,
             .epsilon = epsilon,
-            .exact_gelu = exact_gelu};
+            .exact_gelu = exact_gelu,
+            .keep_attention_output = keep_attention_output};
   }
 };
 

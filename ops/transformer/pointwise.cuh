@@ -1,27 +1,16 @@
 #pragma once
 
+#include "ops/device/activations.cuh"
 #include "ops/device/column_sums.cuh"
 #include "ops/transformer/dropout.cuh"
 
 namespace opforge::transformer {
 
-/// GELU is x times the share of a distribution that lies below x.
-struct Distribution {
-  float below;
-  float density;
-};
+using device::Distribution;
 
 template <bool Exact>
 __device__ Distribution distribution_at(float x) {
-  if constexpr (Exact) {
-    return {0.5F + 0.5F * erff(x * 0.70710678F), 0.39894228F * __expf(-0.5F * x * x)};
-  } else {
-    // (1 + tanh(u)) / 2 is the logistic function of 2u, and u = sqrt(2 / pi) (x + 0.044715 x^3).
-    constexpr float linear = 2 * 0.79788456F;
-    constexpr float cubic = linear * 0.044715F;
-    const float below = __fdividef(1, 1 + __expf(-x * (linear + cubic * x * x)));
-    return {below, below * (1 - below) * (linear + 3 * cubic * x * x)};
-  }
+  return Exact ? device::normal_at(x) : device::nearly_normal_at(x);
 }
 
 __device__ inline Floats gelu_of(const Floats& x, bool exact) {

@@ -3,6 +3,7 @@
 Importing it imports no torch and starts no CUDA.
 """
 
+import importlib as _importlib
 import json as _json
 import typing as _typing
 
@@ -13,6 +14,11 @@ if _typing.TYPE_CHECKING:
     from opforge._attention.cache import KVCache
     from opforge._attention.function import attention
     from opforge._attention.layout import Layout
+    from opforge._llm.cross_entropy import linear_cross_entropy
+    from opforge._llm.gated import geglu, swiglu
+    from opforge._llm.norm import layer_norm, rms_norm
+    from opforge._llm.rotary import rotary
+    from opforge.transformers._accelerate import accelerate
 
 __all__ = [
     "KVCache",
@@ -20,14 +26,35 @@ __all__ = [
     "Layout",
     "Module",
     "__version__",
+    "accelerate",
     "attention",
     "compile",
     "cpp_extension",
     "deepspeed",
+    "geglu",
+    "layer_norm",
+    "linear_cross_entropy",
     "load",
     "ops",
     "report",
+    "rms_norm",
+    "rotary",
+    "swiglu",
 ]
+
+# These need torch.
+_LAZY = {
+    "KVCache": "_attention.cache",
+    "Layout": "_attention.layout",
+    "accelerate": "transformers._accelerate",
+    "attention": "_attention.function",
+    "geglu": "_llm.gated",
+    "layer_norm": "_llm.norm",
+    "linear_cross_entropy": "_llm.cross_entropy",
+    "rms_norm": "_llm.norm",
+    "rotary": "_llm.rotary",
+    "swiglu": "_llm.gated",
+}
 
 __version__: str = _native.version()
 
@@ -43,10 +70,7 @@ def report(arch: str | float | list[str | float] | None = None) -> dict[str, _ty
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name not in ("KVCache", "Layout", "attention"):
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # These need torch.
-    from opforge._attention import cache, function, layout
-
-    globals().update(KVCache=cache.KVCache, Layout=layout.Layout, attention=function.attention)
+    globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
     return globals()[name]

@@ -56,3 +56,29 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     checked: Any = function.apply
     direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return lambda *arguments: (checked if _is_transforming() else direct)(*arguments)
+
+
+def hooks_of(module: torch.nn.Module) -> list[Callable[..., Any]]:
+    """Those that run when it is called, and in that call's backward pass."""
+    everyones = torch.nn.modules.module
+    return [
+        *module._forward_pre_hooks.values(),
+        *module._forward_hooks.values(),
+        *module._backward_pre_hooks.values(),
+        *module._backward_hooks.values(),
+        *everyones._global_forward_pre_hooks.values(),
+        *everyones._global_forward_hooks.values(),
+    ]
+
+
+def local_tensor(dtensor: Any) -> Any:
+    """The very tensor that it wraps. The public `to_local` takes ten times as long."""
+    return dtensor._local_tensor
+
+
+def is_fsdp1_shard(param: torch.Tensor) -> bool:
+    return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")
+
+
+# Of an op whose host code must run at every call. Before PyTorch 2.8 there is no such tag.
+NOT_IN_CUDA_GRAPHS = tuple(filter(None, [getattr(torch.Tag, "cudagraph_unsafe", None)]))

@@ -21,6 +21,11 @@ struct Row {
   nb::object exp_avg_sq;
   /// May be null.
   nb::object master;
+  /// Null unless the optimizer rounds at random. Then those that the state lacks are None.
+  nb::object exp_avg_scale;
+  nb::object exp_avg_sq_scale;
+  nb::object compensation;
+  std::uint32_t random_offset = 0;
   /// The number of this update; or 0, and a tensor that counts the updates made so far.
   std::int64_t step = 0;
   nb::object counter;
@@ -42,6 +47,37 @@ nb::object item_of(nb::handle dict, const nb::str& key) {
   return item != nullptr ? nb::borrow(item) : nb::none();
 }
 
+/// What 8-bit state has besides its two moments, all of it checked.
+struct LeanState {
+  LeanState(const Row& row, const Tensor& param, const Tensor& exp_avg, const Tensor& exp_avg_sq)
+      : exp_avg_scale(scales_in(row.exp_avg_scale, param, "exp_avg_scale")),
+        exp_avg_sq_scale(scales_in(row.exp_avg_sq_scale, param, "exp_avg_sq_scale")) {
+    exp_avg.require_element(Tensor::Element::int8);
+    exp_avg_sq.require_element(Tensor::Element::uint8);
+    if (param.element != Tensor::Element::fp32) {
+      compensation = param.companion(row.compensation, "compensation");
+      compensation->require_element(Tensor::Element::int8);
+    }
+  }
+
+  static void* scales_in(nb::handle object, const Tensor& param, const char* role) {
+    const Tensor scales = Tensor::of(object, {role, param.name.index, param.name.describe});
+    scales.require_element(Tensor::Element::bf16);
+    if (!scales.contiguous || scales.device != param.device ||
+        scales.count != (param.count + 31) / 32) {
+      throw nb::value_error(
+          (scales.name.text() +
+           " must be contiguous, on the parameter's device, with an element for each 32 of its")
+              .c_str());
+    }
+    return scales.data;
+  }
+
+  void* exp_avg_scale;
+  void* exp_avg_sq_scale;
+  std::optional<Tensor> compensation;
+};
+
 class AdamBatch : public BatchOf<AdamTensor> {
  public:
   AdamBatch(const nb::list& params, const nb::list& grads, const nb::list& exp_avgs,
@@ -62,9 +98,11 @@ class AdamBatch : public BatchOf<AdamTensor> {
   /// Those of a group's parameters that have a gradient. With thousands of small tensors this loop
   /// is most of a step, which is why it is not in Python.
   /// `new_state(param)` makes a missing state. `make_counter(param, state)` gives the tensor that
-  /// counts a parameter's steps; with None for it, the host counts.
+  /// counts a parameter's steps; with None for it, the host counts. Unless it is None,
+  /// `random_offsets` has one for each parameter, and state of 8 bits or of bf16 is rounded at
+  /// random.
   AdamBatch(const nb::list& params, StateCursor& states, bool with_masters, nb::handle new_state,
-            nb::handle make_counter, nb::handle describe)
+            nb::handle make_counter, nb::handle random_offsets, nb::handle describe)
       : all_states_(states.state()) {
     const nb::str grad = interned("grad");
     const nb::str exp_avg = interned("exp_avg");
@@ -94,6 +132,12 @@ class AdamBatch : public BatchOf<AdamTensor> {
       row.exp_avg = item_of(row.state, exp_avg);
       row.exp_avg_sq = item_of(row.state, exp_avg_sq);
       row.master = with_masters ? item_of(row.state, master) : nb::object();
+      if (!random_offsets.is_none()) {
+        row.exp_avg_scale = item_of(row.state, interned("exp_avg_scale"));
+        row.exp_avg_sq_scale = item_of(row.state, interned("exp_avg_sq_scale"));
+        row.compensation = item_of(row.state, interned("compensation"));
+        row.random_offset = nb::cast<std::uint32_t>(random_offsets[row.index]);
+      }
       if (make_counter.is_none()) {
         // It is a tensor after steps that were counted on the GPU.
         const nb::object made = item_of(row.state, step_key_);
@@ -193,8 +237,14 @@ class AdamBatch : public BatchOf<AdamTensor> {
     Tensor exp_avg = param.companion(row.exp_avg, "exp_avg");
     Tensor exp_avg_sq = param.companion(row.exp_avg_sq, "exp_avg_sq");
     require_dtype_of(grad, param);
-    require_dtype_of(exp_avg, param, /*or_fp32=*/true);
-    require_dtype_of(exp_avg_sq, exp_avg);
+    std::optional<LeanState> lean;
+    if (row.exp_avg_scale.is_valid() && !row.exp_avg_scale.is_none()) {
+      lean.emplace(row, param, exp_avg, exp_avg_sq);
+    } else {
+      require_dtype_of(exp_avg, param, /*or_fp32=*/true);
+      require_dtype_of(exp_avg_sq, exp_avg);
+    }
+    Tensor* compensation = lean && lean->compensation ? &*lean->compensation : nullptr;
     std::optional<Tensor> master;
     if (row.master.is_valid() && !row.master.is_none()) {
       master = param.companion(row.master, "master_param");
@@ -215,14 +265,27 @@ class AdamBatch : public BatchOf<AdamTensor> {
                         .step = row.step,
                         .device_step = static_cast<std::int64_t*>(counter),
                         .fp32_state = exp_avg.element == Tensor::Element::fp32,
-                        .master = master ? static_cast<float*>(master->data) : nullptr};
+                        .master = master ? static_cast<float*>(master->data) : nullptr,
+                        .stochastic_rounding = row.exp_avg_scale.is_valid() &&
+                                               exp_avg.element == Tensor::Element::bf16,
+                        .exp_avg_scale = lean ? lean->exp_avg_scale : nullptr,
+                        .exp_avg_sq_scale = lean ? lean->exp_avg_sq_scale : nullptr,
+                        .compensation = compensation != nullptr
+                                            ? static_cast<std::int8_t*>(compensation->data)
+                                            : nullptr,
+                        .random_offset = row.random_offset};
     };
     Staging& staging = add({{&param, true},
                             {&grad, false},
                             {&exp_avg, true},
                             {&exp_avg_sq, true},
-                            {master ? &*master : nullptr, true}},
+                            {master ? &*master : nullptr, true},
+                            {compensation, true}},
                            rows_.size(), make_entry);
+    if (lean) {
+      staging.add_written(row.exp_avg_scale);
+      staging.add_written(row.exp_avg_sq_scale);
+    }
     if (counter != nullptr) {
       staging.add_written(row.counter);
     }
@@ -243,8 +306,9 @@ void bind_adam(nb::module_& module) {
   nb::class_<StateCursor>(module, "StateCursor").def(nb::init<nb::dict>());
   using List = const nb::list&;
   nb::class_<AdamBatch, Batch>(module, "AdamBatch")
-      .def(nb::init<List, StateCursor&, bool, nb::handle, nb::handle, nb::handle>(), "params"_a,
-           "states"_a, "with_masters"_a, "new_state"_a, "make_counter"_a.none(), "describe"_a)
+      .def(nb::init<List, StateCursor&, bool, nb::handle, nb::handle, nb::handle, nb::handle>(),
+           "params"_a, "states"_a, "with_masters"_a, "new_state"_a, "make_counter"_a.none(),
+           "random_offsets"_a.none(), "describe"_a)
       .def(nb::init<List, List, List, List, std::int64_t, nb::handle>(), "params"_a, "grads"_a,
            "exp_avgs"_a, "exp_avg_sqs"_a, "step"_a, "describe"_a.none())
       .def("step", &AdamBatch::step, "device"_a, "options"_a, "lr"_a = nb::none(),

@@ -5,12 +5,8 @@
 namespace opforge::python {
 namespace {
 
-void measure_gradients(const std::vector<const Batch*>& batches, int device, double max_norm,
-                       nb::handle grad_scale, nb::handle workspace) {
-  std::vector<Gradient> gradients;
-  for (const Batch* batch : batches) {
-    batch->add_gradients(device, gradients);
-  }
+void measure(std::span<const Gradient> gradients, int device, double max_norm,
+             nb::handle grad_scale, nb::handle workspace) {
   const auto floats = workspace_of(workspace, device);
   if (floats.size() < GradientClipper::workspace_floats) {
     throw nb::value_error("the workspace is too small");
@@ -24,6 +20,28 @@ void measure_gradients(const std::vector<const Batch*>& batches, int device, dou
   const nb::gil_scoped_release unlocked;
   static const auto* const clipper = new GradientClipper(builder());
   clipper->measure(gradients, options);
+}
+
+void measure_gradients(const std::vector<const Batch*>& batches, int device, double max_norm,
+                       nb::handle grad_scale, nb::handle workspace) {
+  std::vector<Gradient> gradients;
+  for (const Batch* batch : batches) {
+    batch->add_gradients(device, gradients);
+  }
+  measure(gradients, device, max_norm, grad_scale, workspace);
+}
+
+/// The workspace then starts with the norm of them all.
+void measure_tensors(const nb::list& tensors, int device, nb::handle workspace) {
+  std::vector<Gradient> gradients;
+  for (const nb::handle object : tensors) {
+    const Tensor tensor = Tensor::of(object, {"a gradient"});
+    if (!tensor.contiguous || tensor.device != device) {
+      throw nb::value_error("each gradient must be contiguous, and on the workspace's GPU");
+    }
+    gradients.push_back({tensor.data, tensor.count, tensor.dtype()});
+  }
+  measure(gradients, device, 1, nb::none(), workspace);
 }
 
 }  // namespace
@@ -78,6 +96,7 @@ void bind_batch(nb::module_& module) {
   nb::class_<Batch>(module, "Batch").def_prop_ro("devices", &Batch::devices);
   module.def("measure_gradients", measure_gradients, nb::arg("batches"), nb::arg("device"),
              nb::arg("max_norm"), nb::arg("grad_scale").none(), nb::arg("workspace"));
+  module.def("measure_tensors", measure_tensors);
   module.attr("CLIP_WORKSPACE_FLOATS") = GradientClipper::workspace_floats;
   module.attr("ON_HOST") = on_host;
 }

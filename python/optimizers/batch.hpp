@@ -158,5 +158,6 @@ void bind_batch(nb::module_& module);
 void bind_adam(nb::module_& module);
 void bind_lamb(nb::module_& module);
 void bind_adagrad(nb::module_& module);
+void bind_lion(nb::module_& module);
 
 }  // namespace opforge::python

@@ -58,16 +58,24 @@ class LambBatch : public BatchOf<LambTensor> {
 
   /// Returns how many ratios the workspace now starts with.
   [[nodiscard]] std::size_t step(int device, LambOptions options, nb::handle workspace,
-                                 nb::handle grad_scale) const {
+                                 nb::handle grad_scale, nb::handle squared_norms,
+                                 bool has_ratios) const {
     const std::span<float> floats = workspace_of(workspace, device);
     options.device_grad_scale = static_cast<const float*>(
         device_scalar(grad_scale, {"grad_scale"}, Tensor::Element::fp32, device));
+    const std::span norms =
+        squared_norms.is_none() ? std::span<float>() : workspace_of(squared_norms, device);
+    if (!squared_norms.is_none() && norms.size() < 2 * on(device).size()) {
+      throw nb::value_error("squared_norms is too small");
+    }
+    options.has_ratios = has_ratios;
     options.stream = current_stream(device);
     options.device = device;
     update_on(device, [&](auto entries, std::size_t first) {
       static const auto* const lamb = new FusedLamb(builder());
       // It leaves the ratios of earlier turns alone.
       options.workspace = floats.subspan(std::min(first, floats.size()));
+      options.squared_norms = norms.empty() ? nullptr : &norms[2 * first];
       lamb->step(entries, options);
     });
     return on(device).size();
@@ -87,7 +95,7 @@ void bind_lamb(nb::module_& module) {
            "exp_avgs"_a, "exp_avg_sqs"_a, "steps"_a, "copies"_a, "describe"_a.none())
       .def("workspace_floats", &LambBatch::workspace_floats)
       .def("step", &LambBatch::step, "device"_a, "options"_a, "workspace"_a,
-           "grad_scale"_a = nb::none());
+           "grad_scale"_a = nb::none(), "squared_norms"_a = nb::none(), "has_ratios"_a = false);
 }
 
 }  // namespace opforge::python

@@ -37,7 +37,10 @@ bool lie_alike(std::initializer_list<Staging::Operand> operands) {
 /// `span` is in elements.
 Extent extent_of(const Tensor& tensor, std::int64_t span, std::size_t row) {
   const auto begin = std::bit_cast<std::uintptr_t>(tensor.data);
-  return {begin, begin + span * (tensor.element == Tensor::Element::fp32 ? 4 : 2), row};
+  const bool is_byte =
+      tensor.element == Tensor::Element::int8 || tensor.element == Tensor::Element::uint8;
+  const int wider = tensor.element == Tensor::Element::fp32 ? 4 : 2;
+  return {begin, begin + span * (is_byte ? 1 : wider), row};
 }
 
 template <typename Item>

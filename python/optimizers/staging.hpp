@@ -8,7 +8,7 @@
 
 namespace opforge::python {
 
-/// Lets an elementwise op treat rows of floating-point tensors, of any strides, as flat arrays.
+/// Lets an elementwise op treat rows of tensors of floats or bytes, of any strides, as flat arrays.
 /// It does not keep the tensors alive.
 class Staging {
  public:

@@ -4,7 +4,6 @@ import pytest
 import torch
 from deepspeed.ops import op_builder
 from deepspeed.ops.deepspeed4science import DS4Sci_EvoformerAttention
-from deepspeed.ops.lion import DeepSpeedCPULion, FusedLion
 
 
 @pytest.fixture(autouse=True)
@@ -14,18 +13,6 @@ def seeded():
 
 def halves(*shape):
     return torch.randn(shape, device="cuda", dtype=torch.float16)
-
-
-# On the CPU, its vector loop leaves parameters as they are, when GCC builds it too.
-@pytest.mark.parametrize(
-    ("lion", "device", "count"), [(FusedLion, "cuda", 10_000), (DeepSpeedCPULion, "cpu", 7)]
-)
-def test_lion_steps_against_the_gradients_sign(lion, device, count):
-    param = torch.randn(count, device=device, requires_grad=True)
-    param.grad = torch.randn_like(param)
-    wanted = param.detach() - 0.5 * param.grad.sign()
-    lion([param], lr=0.5).step()
-    torch.testing.assert_close(param.detach(), wanted)
 
 
 def test_random_ltd_sorts_tokens():

@@ -142,3 +142,61 @@ def test_a_real_checkpoint_gives_hugging_faces_hidden_states(cuda, dtype):
 def test_the_example_trains_along_pytorchs_loss_curve(cuda):
     example = runpy.run_path(Path(__file__).parents[2] / "examples/train_bert.py")
     assert example["actual"][-10:].mean() < 0.7 * example["actual"][0]
+
+
+def other_encoder(kind):
+    import transformers
+
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": 100}
+    sizes |= {"hidden_dim" if kind == "distilbert" else "intermediate_size": 128, "image_size": 48}
+    model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **sizes))
+    with torch.no_grad():
+        for each in model.parameters():
+            each.add_(torch.randn_like(each), alpha=0.05)
+    return model.eval()
+
+
+OTHER_ENCODERS = ["roberta", "xlm-roberta", "distilbert", "vit"]
+
+
+@pytest.mark.parametrize("kind", OTHER_ENCODERS)
+def test_other_encoders_save_and_load_under_their_own_names(kind, tmp_path):
+    original = other_encoder(kind)
+    model = pickle.loads(pickle.dumps(fuse_bert_layers(other_encoder(kind))))
+    assert sum(name.endswith("fused.attn_qkvw") for name in model.state_dict()) == 2
+    model.load_state_dict(original.state_dict())
+    model.save_pretrained(tmp_path)
+    loaded = type(original).from_pretrained(tmp_path)
+    torch.testing.assert_close(loaded.state_dict(), original.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", OTHER_ENCODERS)
+def test_other_encoders_keep_their_results(cuda, kind):
+    model = other_encoder(kind).to(cuda)
+    mask = (torch.arange(50, device=cuda) < torch.tensor([[50], [21]], device=cuda)).long()
+    ids, pixels = (
+        torch.randint(2, 100, (2, 50), device=cuda),
+        torch.randn(2, 3, 48, 48, device=cuda),
+    )
+
+    def results():
+        out = model(*([pixels] if kind == "vit" else [ids, mask]), output_hidden_states=True)
+        first = next(model.embeddings.parameters())
+        return [*out.hidden_states, *torch.autograd.grad(out[0].sin().mean(), first)]
+
+    expected = results()
+    fuse_bert_layers(model)
+    torch.testing.assert_close(results(), expected)
+
+
+def test_distilberts_dropout_spares_the_attentions_output(cuda):
+    model = other_encoder("distilbert").to(cuda)
+    block = model.transformer.layer[0]
+    block.attention.dropout.p = 0
+    for each in block.ffn.lin2.parameters():
+        each.detach().zero_()
+    x = torch.randn(2, 9, 64, device=cuda)
+    expected = block(x)
+    fuse_bert_layers(model)
+    assert block.fused.config.hidden_dropout_ratio == 0.1
+    torch.testing.assert_close(block.train()(x), expected)

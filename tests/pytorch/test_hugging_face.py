@@ -31,27 +31,10 @@ DECODERS = {
 LENGTH = 70
 
 
-def stand_in(tensors, _layout, terms, *, packing, cache_index, **given):
-    (q, k, v), (key_bias, mask, _) = tensors, terms
-    options = {name: given[name] for name in ("scale", "causal", "window", "softcap", "sinks")}
-    options["align"] = "bottom_right"
-    assert q.shape[-1] % 8 == v.shape[-1] % 8 == 0
-    if mask is not None:
-        return torch.nn.functional.scaled_dot_product_attention(
-            q, k, v, mask, scale=given["scale"], enable_gqa=True
-        ).transpose(1, 2)
-    if packing[0] is not None:
-        starts = [packing[0].tolist()] * 2
-        return reference.attend_packed(q, k, v, starts=starts, **options)[0].transpose(1, 2)
-    end = None if cache_index[0] is None else int(cache_index[0][0])
-    options["key_padding_mask"] = None if key_bias is None else key_bias[:, :end] < 0
-    return reference.attend(q, k[:, :, :end], v[:, :, :end], **options)[0].transpose(1, 2)
-
-
 @pytest.fixture
 def device(device, monkeypatch):
     if device == "cpu":
-        monkeypatch.setattr(fused, "attend", stand_in)
+        monkeypatch.setattr(fused, "attend", reference.stand_in)
     return device
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from opforge._deepspeed import own_ops
 
 # The functions that make and end an optimizer, whose first argument is its id.
-_LIFETIMES = {"create_adam": "destroy_adam", "create_adagrad": "destroy_adagrad"}
+_LIFETIMES = {f"create_{name}": f"destroy_{name}" for name in ("adam", "adagrad", "lion")}
 # DeepSpeed 0.20 asks. Told no, it uses zlib; not told, it would compile its own async_io.
 _ANSWERS = {"async_io": {"has_fast_crc32": lambda: False}}
 
 
 class LoadedOp:
-    """opforge's module for an op. What it lacks, such as ZenFlow's part, stays DeepSpeed's.
+    """opforge's module for an op. What it lacks stays DeepSpeed's.
 
     DeepSpeed's functions look an optimizer up by its id, and crash on one that they do not know.
     So its module, once it is loaded, is given every optimizer that ours has.

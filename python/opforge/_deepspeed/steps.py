@@ -38,4 +38,5 @@ HOOKS: dict[str, Hook] = {
     "deepspeed.ops.adam": functools.partial(_wrap_steps, ("DeepSpeedCPUAdam", "FusedAdam")),
     "deepspeed.ops.adagrad": functools.partial(_wrap_steps, ("DeepSpeedCPUAdagrad",)),
     "deepspeed.ops.lamb": functools.partial(_wrap_steps, ("FusedLamb",)),
+    "deepspeed.ops.lion": functools.partial(_wrap_steps, ("DeepSpeedCPULion", "FusedLion")),
 }

@@ -8,11 +8,13 @@ from opforge import ops
 from opforge._import_hook import Hook
 
 
+def _on_cpu() -> tuple[type, ...]:
+    return ops.adam.DeepSpeedCPUAdam, ops.adagrad.DeepSpeedCPUAdagrad, ops.lion.DeepSpeedCPULion
+
+
 def _list_as_tested(module: ModuleType) -> None:
     """LAMB is left out, as DeepSpeed's is: it needs whole tensors, and ZeRO flattens them."""
-    module.ZERO_SUPPORTED_OPTIMIZERS.extend(
-        [ops.adam.FusedAdam, ops.adam.DeepSpeedCPUAdam, ops.adagrad.DeepSpeedCPUAdagrad]
-    )
+    module.ZERO_SUPPORTED_OPTIMIZERS.extend([ops.adam.FusedAdam, ops.lion.FusedLion, *_on_cpu()])
 
 
 class _EitherClass(type):
@@ -38,7 +40,7 @@ def _pass_as_cpu_adam(module: ModuleType) -> None:
 
 
 def _admit(engine: Any, optimizer: Any) -> Any:
-    if isinstance(optimizer, ops.adam.DeepSpeedCPUAdam | ops.adagrad.DeepSpeedCPUAdagrad):
+    if isinstance(optimizer, _on_cpu()):
         # The setting keeps slow CPU optimizers out of ZeRO-Offload.
         engine._config.zero_force_ds_cpu_optimizer = False
     clips = isinstance(optimizer, ops.adam.FusedAdam) and optimizer.max_grad_norm

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from opforge import _native
+from opforge.ops import _shards, _stand_ins, _traced_step
 from opforge.ops._options import check_hyperparameters, unmet_options
 
 Group = dict[str, Any]
@@ -19,6 +20,8 @@ Closure = Callable[[], Any]
 # Saved in each parameter group, since wrappers such as ZeRO keep the groups and drop other keys.
 FORMAT_KEY = "opforge_format"
 FORMAT = 1
+# That of a saved state in which some has 8 bits, which a reader of format 1 would misread.
+LEAN_FORMAT = 2
 # Likewise, a [key in the saved state, id] pair for each subgroup of DeepSpeedCPUAdam.
 SUBGROUPS_KEY = "opforge_subgroups"
 _SAVED_ONLY = (FORMAT_KEY, SUBGROUPS_KEY)
@@ -86,10 +89,31 @@ class Optimizer(torch.optim.Optimizer):
     # DeepSpeed's CPU classes take amsgrad and ignore it, so ours only warn of it.
     _TOLERATES_AMSGRAD: ClassVar[bool] = False
     _has_warned_of_amsgrad = False
+    # The ranks among which plain tensors are sharded. No copy or pickle can keep it.
+    process_group: Any = None
 
     def __init__(self, params: Params, defaults: Group) -> None:
         check_hyperparameters(defaults)
         super().__init__(params, defaults)
+        self._handle = _traced_step.register(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_handle" not in vars(self):
+            self._handle = _traced_step.register(self)
+
+    def _step(self, closure: Closure | None, *arguments: Any) -> Any:
+        """What every class's ``step`` is. `arguments` are for ``_update``."""
+        loss = evaluate(closure)
+        if torch.compiler.is_compiling():
+            _traced_step.trace(self._handle, self.param_groups)
+        else:
+            _stand_ins.update(self, arguments)
+        return loss
+
+    def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:
+        """Step the groups' plain tensors. Each is one of `originals`, or stands in for it."""
+        raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {name: getattr(self, name) for name in self._SETTINGS}
@@ -98,6 +122,14 @@ class Optimizer(torch.optim.Optimizer):
         if isinstance(param_group, dict):
             self._check_group(len(self.param_groups), self.defaults | param_group, may_wait=True)
         super().add_param_group(param_group)
+        try:
+            self._check_params()
+        except ValueError:
+            self.param_groups.pop()
+            raise
+
+    def _check_params(self) -> None:
+        """Raise ValueError if the last group's parameters do not suit this optimizer."""
 
     def _options_in_force(self, group: Group) -> Group:
         """What this optimizer does for the group, of the options that are not plainly off."""
@@ -212,9 +244,10 @@ class Optimizer(torch.optim.Optimizer):
         self.state.update(state)
 
     def _loaded_group(self, saved: Group, own: Group) -> Group:
-        if saved.get(FORMAT_KEY, FORMAT) != FORMAT:
+        if saved.get(FORMAT_KEY, FORMAT) not in (FORMAT, LEAN_FORMAT):
             raise ValueError(
-                f"the state has format {saved[FORMAT_KEY]}, and this opforge reads format {FORMAT}"
+                f"the state has format {saved[FORMAT_KEY]}, and this opforge reads formats "
+                f"{FORMAT} and {LEAN_FORMAT}"
             )
         for option in ("amsgrad", "maximize"):
             # DeepSpeed's CPU classes save an amsgrad that they ignore. Only PyTorch has both keys.
@@ -247,6 +280,8 @@ class Optimizer(torch.optim.Optimizer):
     def _loaded_state(self, param: Tensor, saved: State, name: str) -> State:
         state = dict(saved)
         self._check_saved(saved, name)
+        if "exp_avg_scale" in saved:
+            raise ValueError(f"the saved state of {name} has 8 bits, and only Adam can load that")
         for key in self._STATE_KEYS:
             dtype = torch.float32 if saved[key].dtype == torch.float32 else self._state_dtype(param)
             state[key] = laid_like(param, saved[key], dtype, f"the saved {key} of {name}")
@@ -282,4 +317,6 @@ def require_shape(param: Tensor, values: Tensor, name: str) -> None:
 def laid_like(param: Tensor, values: Tensor, dtype: torch.dtype, name: str) -> Tensor:
     """A copy of ``values`` with the parameter's device and memory layout."""
     require_shape(param, values, name)
-    return torch.empty_like(param, dtype=dtype).copy_(values.detach())
+    copied = torch.empty_like(param, dtype=dtype)
+    _shards.local(copied).copy_(_shards.share_of(values.detach(), param, name))
+    return copied

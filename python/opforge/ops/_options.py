@@ -22,10 +22,12 @@ _OPTIONS = _UNSUPPORTED | {
     "adam_w_mode",
     "adamw_mode",
     "decoupled_weight_decay",
+    "eight_bit_state",
     "eps_inside_sqrt",
     "fp32_optimizer_states",
     "master_weights",
     "max_grad_norm",
+    "stochastic_rounding",
 }
 
 

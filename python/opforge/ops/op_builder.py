@@ -11,8 +11,10 @@ __all__ = [
     "AsyncIOBuilder",
     "CPUAdagradBuilder",
     "CPUAdamBuilder",
+    "CPULionBuilder",
     "FusedAdamBuilder",
     "FusedLambBuilder",
+    "FusedLionBuilder",
     "OpBuilder",
     "QuantizerBuilder",
     "SparseAttnBuilder",
@@ -71,6 +73,12 @@ class CPUAdamBuilder(OpBuilder):
     _PACKAGE = "adam"
 
 
+class CPULionBuilder(OpBuilder):
+    NAME = "cpu_lion"
+    BUILD_VAR = "DS_BUILD_CPU_LION"
+    _PACKAGE = "lion"
+
+
 class FusedAdamBuilder(OpBuilder):
     NAME = "fused_adam"
     BUILD_VAR = "DS_BUILD_FUSED_ADAM"
@@ -81,6 +89,12 @@ class FusedLambBuilder(OpBuilder):
     NAME = "fused_lamb"
     BUILD_VAR = "DS_BUILD_FUSED_LAMB"
     _PACKAGE = "lamb"
+
+
+class FusedLionBuilder(OpBuilder):
+    NAME = "fused_lion"
+    BUILD_VAR = "DS_BUILD_FUSED_LION"
+    _PACKAGE = "lion"
 
 
 class QuantizerBuilder(OpBuilder):

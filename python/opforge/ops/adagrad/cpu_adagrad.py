@@ -11,7 +11,6 @@ from opforge.ops._optimizer import (
     Members,
     Optimizer,
     Params,
-    evaluate,
     require_device,
 )
 
@@ -51,7 +50,9 @@ class DeepSpeedCPUAdagrad(Optimizer):
         )
 
     def step(self, closure: Closure | None = None) -> Any:
-        loss = evaluate(closure)
+        return self._step(closure)
+
+    def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:
         work = []
         for number, group in enumerate(self.param_groups):
             members = self._gather(number, group)
@@ -66,7 +67,6 @@ class DeepSpeedCPUAdagrad(Optimizer):
                 for whole, entries, part in parts:
                     whole[entries] = part
             self._commit(members, members.next_steps())
-        return loss
 
     def _options_in_force(self, group: Group) -> Group:
         return {"fp32_optimizer_states": self.fp32_optimizer_states}

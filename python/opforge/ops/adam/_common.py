@@ -14,6 +14,7 @@ from opforge.ops._optimizer import (
     describe,
     require_device,
 )
+from opforge.ops.adam import _lean
 
 
 class Adam(Optimizer):
@@ -25,6 +26,7 @@ class Adam(Optimizer):
         gpu: bool,
         with_masters: bool = False,
         make_counter: Callable[[Tensor, State], Tensor] | None = None,
+        random_offsets: list[list[int]] | None = None,
     ) -> list[_native.AdamBatch]:
         """One for each group. Nothing has changed yet if this raises."""
         states = _native.StateCursor(self.state)
@@ -33,8 +35,9 @@ class Adam(Optimizer):
             self._check_group(number, group)
             new_state = functools.partial(self._new_state, group=group)
             name = functools.partial(describe, number)
+            offsets = random_offsets and random_offsets[number]
             batch = _native.AdamBatch(
-                group["params"], states, with_masters, new_state, make_counter, name
+                group["params"], states, with_masters, new_state, make_counter, offsets, name
             )
             require_device(batch, number, group, gpu=gpu)
             batches.append(batch)
@@ -65,6 +68,11 @@ class Adam(Optimizer):
             self._is_adamw(group),
             bool(group["bias_correction"]),
         )
+
+    def _loaded_state(self, param: Tensor, saved: State, name: str) -> State:
+        if _lean.is_lean(saved):
+            saved = _lean.widened(param, saved, name)
+        return super()._loaded_state(param, saved, name)
 
     def _saved_steps(
         self, group: Group, states: list[State | None], params: list[Tensor]

@@ -63,12 +63,13 @@ class DeepSpeedCPUAdam(Adam):
         super().__init__(model_params, defaults)
 
     def step(self, closure: Closure | None = None) -> Any:
-        loss = evaluate(closure)
+        return self._step(closure)
+
+    def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:
         for group, batch in zip(self.param_groups, self._batches(gpu=False), strict=True):
             batch.step(_native.ON_HOST, self._options(group, group["lr"]))
             batch.commit()
         self._maybe_subgroups = {}
-        return loss
 
     def step_subgroup(self, subgroup_id: int, closure: Closure | None = None) -> Any:
         """Step the one parameter that has a gradient, with the state that is kept under this id."""

@@ -6,6 +6,17 @@ from torch import Tensor
 from opforge import _native
 from opforge.ops._functions import require_host
 from opforge.ops._options import check_hyperparameters
+from opforge.ops.adam._zenflow import (
+    new_worker,
+    zenflow_adam_ctrl_exit,
+    zenflow_adam_ctrl_init,
+    zenflow_adam_ctrl_size,
+    zenflow_adam_destroy,
+    zenflow_adam_register_group,
+    zenflow_adam_run_worker,
+    zenflow_adam_submit,
+    zenflow_adam_wait,
+)
 
 __all__ = [
     "adam_copy_supported",
@@ -14,6 +25,15 @@ __all__ = [
     "adam_update",
     "create_adam",
     "destroy_adam",
+    "zenflow_adam_create",
+    "zenflow_adam_ctrl_exit",
+    "zenflow_adam_ctrl_init",
+    "zenflow_adam_ctrl_size",
+    "zenflow_adam_destroy",
+    "zenflow_adam_register_group",
+    "zenflow_adam_run_worker",
+    "zenflow_adam_submit",
+    "zenflow_adam_wait",
 ]
 
 # All else that `create_adam` is given comes again with each update.
@@ -97,6 +117,11 @@ def adam_grad_scale_supported() -> bool:
 def adam_copy_supported() -> bool:
     """DeepSpeed 0.20 asks. Told no, it makes the bf16 copy of the parameters itself."""
     return False
+
+
+def zenflow_adam_create(optimizer_id: int, cores: list[int]) -> int:
+    """Return the handle of a worker that will step on those cores."""
+    return new_worker(_mode_of(optimizer_id), cores)
 
 
 def _mode_of(optimizer_id: int) -> bool:

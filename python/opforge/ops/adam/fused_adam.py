@@ -4,9 +4,20 @@ import torch
 from torch import Tensor
 
 from opforge import _native
-from opforge.ops._optimizer import Closure, Group, Params, State, describe, evaluate, laid_like
+from opforge.ops import _clipping, _shards
+from opforge.ops._optimizer import (
+    FORMAT_KEY,
+    LEAN_FORMAT,
+    Closure,
+    Group,
+    Params,
+    State,
+    describe,
+    laid_like,
+)
 from opforge.ops._options import number
 from opforge.ops._overlap import first_overlap
+from opforge.ops.adam import _lean
 from opforge.ops.adam._common import Adam
 
 __all__ = ["FusedAdam"]
@@ -15,13 +26,16 @@ __all__ = ["FusedAdam"]
 class FusedAdam(Adam):
     """Adam and AdamW on the GPU, in fp32, fp16 and bf16. No step waits for the GPU.
 
-    It takes DeepSpeed's arguments, and three more:
+    It takes DeepSpeed's arguments, and these:
 
     max_grad_norm: Clip by the norm of all groups' gradients together, as ``clip_grad_norm_``
         would. The gradients are left as they are, and ``grad_norm`` holds their norm.
     master_weights: Keep an fp32 copy of each 16-bit parameter, with fp32 state.
     capturable: Count steps on the GPU, so that ``step`` can be captured in a CUDA graph.
         A tensor as ``lr`` implies it, and is read at each replay.
+    process_group: The ranks among which plain tensors are sharded, as by FSDP1, for the norm.
+    stochastic_rounding: Round bf16 parameters and their state at random, which loses no small step.
+    eight_bit_state: Keep 8 bits of each moment, and 8 more bits of each 16-bit parameter.
 
     PyTorch's ``foreach`` and ``fused`` are accepted, and change nothing.
     """
@@ -34,10 +48,15 @@ class FusedAdam(Adam):
         "max_grad_norm",
         "master_weights",
         "capturable",
+        "stochastic_rounding",
+        "eight_bit_state",
         "grad_norm",
         "_is_made",
     )
     _is_made = False
+    # A pickle from a release without these lacks them.
+    stochastic_rounding = False
+    eight_bit_state = False
 
     def __init__(
         self,
@@ -54,6 +73,9 @@ class FusedAdam(Adam):
         max_grad_norm: float | None = None,
         master_weights: bool = False,
         capturable: bool = False,
+        process_group: Any = None,
+        stochastic_rounding: bool = False,
+        eight_bit_state: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
@@ -61,6 +83,14 @@ class FusedAdam(Adam):
             raise RuntimeError("FusedAdam has no amsgrad variant")
         if max_grad_norm is not None and not number("max_grad_norm", max_grad_norm) >= 0:
             raise ValueError(f"max_grad_norm is {max_grad_norm}, and must be at least 0")
+        if stochastic_rounding and (master_weights or eight_bit_state):
+            raise ValueError(
+                "stochastic_rounding is for parameters that are kept in bf16 alone, and "
+                "master_weights and eight_bit_state keep more of their bits"
+            )
+        self.process_group = _shards.checked_group(process_group)
+        self.stochastic_rounding = stochastic_rounding
+        self.eight_bit_state = eight_bit_state
         self.adam_w_mode = 1 if adam_w_mode else 0
         self.set_grad_none = set_grad_none
         self.max_grad_norm = max_grad_norm
@@ -81,14 +111,16 @@ class FusedAdam(Adam):
 
     def add_param_group(self, param_group: Group) -> None:
         super().add_param_group(param_group)
-        try:
-            # The constructor checks all of its groups at once.
-            if self._is_made:
-                self._require_masters_apart()
-        except ValueError:
-            self.param_groups.pop()
-            raise
         self._prepare_for_capture()
+
+    def _check_params(self) -> None:
+        # The constructor checks all of its groups at once.
+        if self._is_made:
+            self._require_masters_apart()
+        for row, param in enumerate(self.param_groups[-1]["params"]):
+            if self.stochastic_rounding and param.dtype == torch.float16:
+                name = describe(len(self.param_groups) - 1, "param", row)
+                raise ValueError(f"{name} is float16, and stochastic_rounding is for bfloat16")
 
     def _install(
         self, state: dict[Any, Any], saved: dict[str, Any], old_groups: list[Group]
@@ -104,7 +136,9 @@ class FusedAdam(Adam):
         super().zero_grad(self.set_grad_none if set_to_none is None else set_to_none)
 
     def step(self, closure: Closure | None = None) -> Any:
-        loss = evaluate(closure)
+        return self._step(closure)
+
+    def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:
         grad_scale: Tensor | None = getattr(self, "grad_scale", None)
         found_inf: Tensor | None = getattr(self, "found_inf", None)
         # Only the GPU knows whether it skips a step, so it must do the counting.
@@ -113,12 +147,15 @@ class FusedAdam(Adam):
             raise RuntimeError("to capture FusedAdam.step in a CUDA graph, pass capturable=True")
         batches = self._batches(
             gpu=True,
-            with_masters=self.master_weights,
+            with_masters=self.master_weights or self.eight_bit_state,
             make_counter=_counter if counts_on_gpu else None,
+            random_offsets=_random_offsets(originals)
+            if self.stochastic_rounding or self.eight_bit_state
+            else None,
         )
 
         if self.max_grad_norm:
-            grad_scale = self._measure(batches, self.max_grad_norm, grad_scale)
+            grad_scale = self._measure(batches, originals, self.max_grad_norm, grad_scale)
         for group, batch in zip(self.param_groups, batches, strict=True):
             lr = group["lr"]
             gpu_lr = lr if isinstance(lr, Tensor) and lr.is_cuda else None
@@ -132,10 +169,13 @@ class FusedAdam(Adam):
                     _on(device, found_inf),
                 )
             batch.commit()
-        return loss
 
     def _measure(
-        self, batches: list[_native.AdamBatch], max_norm: float, grad_scale: Tensor | None
+        self,
+        batches: list[_native.AdamBatch],
+        originals: list[list[Tensor]],
+        max_norm: float,
+        grad_scale: Tensor | None,
     ) -> Tensor | None:
         """Set ``grad_norm``, and return the divisor that both unscales and clips."""
         devices = {device for batch in batches for device in batch.devices}
@@ -143,6 +183,18 @@ class FusedAdam(Adam):
             raise ValueError(
                 f"max_grad_norm needs all parameters on one GPU, and they are on {sorted(devices)}"
             )
+        params = [param for group in originals for param in group]
+        if _shards.any_among(params, self.process_group):
+            local = [param for group in self.param_groups for param in group["params"]]
+            self.grad_norm, divisor = _clipping.measure_shards(
+                params,
+                local,
+                [param.grad for param in local],
+                self.process_group,
+                max_norm,
+                grad_scale,
+            )
+            return divisor
         if not devices:
             return None
         (device,) = devices
@@ -168,7 +220,7 @@ class FusedAdam(Adam):
             param: (index, row)
             for index, group in enumerate(self.param_groups if self.master_weights else [])
             for row, param in enumerate(group["params"])
-            if self._has_master(param)
+            if self._has_master(param) and not _shards.is_dtensor(param)
         }
         if pair := first_overlap(places):
             first, second = (describe(places[each][0], "param", places[each][1]) for each in pair)
@@ -178,28 +230,56 @@ class FusedAdam(Adam):
         return super()._options_in_force(group) | {
             "max_grad_norm": self.max_grad_norm,
             "master_weights": self.master_weights,
+            "stochastic_rounding": self.stochastic_rounding,
+            "eight_bit_state": self.eight_bit_state,
         }
 
     def _has_master(self, param: Tensor) -> bool:
-        return self.master_weights and param.dtype in (torch.float16, torch.bfloat16)
+        keeps_more = self.master_weights or self.eight_bit_state
+        return keeps_more and param.dtype in (torch.float16, torch.bfloat16)
+
+    def _is_lean(self, param: Tensor) -> bool:
+        return self.eight_bit_state and _lean.suits(param)
+
+    def _pack(self, saved: dict[str, Any]) -> None:
+        super()._pack(saved)
+        for group in saved["param_groups"] if self.eight_bit_state else []:
+            group[FORMAT_KEY] = LEAN_FORMAT
 
     def _state_dtype(self, param: Tensor) -> torch.dtype:
         return torch.float32 if self._has_master(param) else param.dtype
 
     def _new_state(self, param: Tensor, group: Group) -> State:
+        if self._is_lean(param):
+            return _lean.zeros(param) | {"step": group["step"]}
         state = super()._new_state(param, group) | {"step": group["step"]}
         if self._has_master(param):
             state["master_param"] = laid_like(param, param, torch.float32, "the parameter")
         return state
 
     def _loaded_state(self, param: Tensor, saved: State, name: str) -> State:
+        if self._is_lean(param) and _lean.is_lean(saved):
+            self._check_saved(saved, name)
+            return _lean.copied(param, saved, name)
         state = super()._loaded_state(param, saved, name)
         master = state.pop("master_param", param)
         if self._has_master(param):
             state["master_param"] = laid_like(
                 param, master, torch.float32, f"the saved master_param of {name}"
             )
-        return state
+        return _lean.narrowed(param, state) if self._is_lean(param) else state
+
+
+def _random_offsets(groups: list[list[Tensor]]) -> list[list[int]]:
+    """Each element's place among all parameters, which is the same however they are sharded."""
+    offsets: list[list[int]] = []
+    start = 0
+    for params in groups:
+        offsets.append([])
+        for param in params:
+            offsets[-1].append((start + _shards.first_index(param)) % 2**32)
+            start += param.numel()
+    return offsets
 
 
 def _counter(param: Tensor, state: State) -> Tensor:

@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from opforge import _native
+from opforge.ops._functions import TensorLists
 
 __all__ = ["multi_tensor_adam"]
 
-_ROLES = ("grad", "param", "exp_avg", "exp_avg_sq")
-
-
-def _describe(role: str, index: int) -> str:
-    return f"tensor_lists[{_ROLES.index(role)}][{index}] (the {role})"
+_LISTS = TensorLists("grad", "param", "exp_avg", "exp_avg_sq")
 
 
 def multi_tensor_adam(
@@ -32,18 +29,13 @@ def multi_tensor_adam(
 
     Mode 0 is Adam and mode 1 AdamW. The first two arguments are ignored.
     """
-    sizes = [len(tensors) for tensors in tensor_lists]
-    if len(sizes) != len(_ROLES) or len(set(sizes)) != 1:
-        raise ValueError(
-            f"tensor_lists must be 4 lists of one length, and their lengths are {sizes}"
-        )
+    grads, params, exp_avgs, exp_avg_sqs = _LISTS.checked(tensor_lists)
     if mode not in (0, 1):
         raise ValueError(f"mode is {mode}, and must be 0 (Adam) or 1 (AdamW)")
-    grads, params, exp_avgs, exp_avg_sqs = map(list, tensor_lists)
-    batch = _native.AdamBatch(params, grads, exp_avgs, exp_avg_sqs, int(step), _describe)
+    batch = _native.AdamBatch(params, grads, exp_avgs, exp_avg_sqs, int(step), _LISTS.describe)
     if len(batch.devices) > 1:
         index = next(i for i, param in enumerate(params) if param.device != params[0].device)
-        name, other = _describe("param", index), params[index].device
+        name, other = _LISTS.describe("param", index), params[index].device
         raise ValueError(f"{name} is on {other}, and the first is on {params[0].device}")
     for device in batch.devices:
         batch.step(

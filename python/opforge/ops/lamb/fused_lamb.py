@@ -5,16 +5,16 @@ import torch
 from torch import Tensor
 
 from opforge import _native
+from opforge.ops import _clipping, _shards
 from opforge.ops._optimizer import (
     Closure,
     Group,
     Members,
     Optimizer,
     Params,
-    evaluate,
     require_device,
 )
-from opforge.ops.lamb._step import run
+from opforge.ops.lamb._step import run, run_on_shards
 
 __all__ = ["FusedLamb"]
 
@@ -23,6 +23,8 @@ _PerParameter = Iterable[Tensor | None] | Iterable[Iterable[Tensor | None]]
 
 class FusedLamb(Optimizer):
     """LAMB on the GPU, in fp32, fp16 and bf16. Its state is always fp32.
+
+    process_group: The ranks among which plain tensors are sharded, as by FSDP1.
 
     PyTorch's ``foreach`` and ``fused`` are accepted, and change nothing.
     """
@@ -43,11 +45,13 @@ class FusedLamb(Optimizer):
         min_coeff: float = 0.01,
         amsgrad: bool = False,
         *,
+        process_group: Any = None,
         foreach: bool | None = None,
         fused: bool | None = None,
     ) -> None:
         if amsgrad:
             raise RuntimeError("FusedLamb has no amsgrad variant")
+        self.process_group = _shards.checked_group(process_group)
         self.eps_mode = 0 if eps_inside_sqrt else 1
         self._ratios: list[tuple[list[Tensor], dict[int, Tensor]]] = []
         defaults = {
@@ -78,7 +82,15 @@ class FusedLamb(Optimizer):
         grad_norms: Each group's norm before that division, for ``max_grad_norm``. One that is not
             given is measured.
         """
-        loss = evaluate(closure)
+        is_plain = grads is None and output_params is None and grad_norms is None and scale == 1
+        if is_plain:
+            return self._step(closure)
+        if torch.compiler.is_compiling():
+            raise ValueError("under torch.compile, FusedLamb.step takes only a closure")
+        return self._step(closure, grads, output_params, scale, grad_norms)
+
+    def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:
+        grads, output_params, scale, grad_norms = arguments or (None, None, 1.0, None)
         if not scale > 0:
             raise ValueError(f"scale is {scale}, and must be above 0")
         norms = [None] * len(self.param_groups) if grad_norms is None else grad_norms
@@ -108,12 +120,13 @@ class FusedLamb(Optimizer):
                 members.describe,
             )
             require_device(batch, number, group, gpu=True)
-            work.append(
-                (members, steps, batch, *self._scales(members, batch, scale, norms[number]))
-            )
+            is_sharded = _shards.any_among(originals[number], self.process_group)
+            wholes = originals[number] if is_sharded else None
+            scales = self._scales(members, batch, wholes, scale, norms[number])
+            work.append((members, steps, batch, wholes, *scales))
 
         self._ratios = []
-        for members, steps, batch, its_scale, divisor in work:
+        for members, steps, batch, wholes, its_scale, divisor in work:
             group = members.group
             beta1, beta2 = group["betas"]
             options = _native.LambOptions(
@@ -128,9 +141,12 @@ class FusedLamb(Optimizer):
                 group["max_coeff"],
                 its_scale,
             )
-            self._ratios.append((members.params, run(batch, options, divisor)))
+            if wholes is None:
+                ratios = run(batch, options, divisor)
+            else:
+                ratios = run_on_shards(batch, options, divisor, members, wholes, self.process_group)
+            self._ratios.append((members.params, ratios))
             self._commit(members, steps)
-        return loss
 
     def get_lamb_coeffs(self) -> list[float]:
         """The trust ratio of each parameter that the last step updated."""
@@ -153,12 +169,23 @@ class FusedLamb(Optimizer):
             raise ValueError(f"{name} has lists of {found}, and the groups have {sizes} parameters")
         return lists
 
-    @staticmethod
     def _scales(
-        members: Members, batch: _native.LambBatch, scale: float, norm: float | None
+        self,
+        members: Members,
+        batch: _native.LambBatch,
+        wholes: list[Tensor] | None,
+        scale: float,
+        norm: float | None,
     ) -> tuple[float, Tensor | None]:
         """What to divide the gradients by: a number, and perhaps a value on the GPU as well."""
         max_norm = members.group["max_grad_norm"]
+        if max_norm and norm is None and wholes is not None:
+            grads = dict(zip(members.rows, members.grads, strict=True))
+            every = [grads.get(row) for row in range(len(wholes))]
+            local = members.group["params"]
+            return 1.0, _clipping.measure_shards(
+                wholes, local, every, self.process_group, max_norm, scale
+            )[1]
         if not max_norm or not members.params:
             return scale, None
         if norm is not None:

@@ -1,16 +1,18 @@
-"""Turns BertLayers into ones that run the fused layer. Only this file imports transformers."""
+"""Makes encoder layers run the fused layer. Only this file imports transformers."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import importlib
+from collections.abc import Iterator, Set
+from operator import attrgetter
+from typing import Any, ClassVar
 
 import torch
 import transformers
 from torch import Tensor
-from transformers.models.bert import modeling_bert
 
 from opforge._attention import common
-from opforge.ops.transformer._bert_state import OTHERS, QKV, rename_to_fused, to_hugging_face
+from opforge.ops.transformer._bert_state import rename_to_fused, to_hugging_face
+from opforge.ops.transformer._encoders import BERT, ENCODERS, Encoder
 from opforge.ops.transformer.config import DeepSpeedTransformerConfig
 from opforge.ops.transformer.layer import DeepSpeedTransformerLayer
 
@@ -21,13 +23,11 @@ _NEEDED = {
     "output_attentions": (False,),
     "position_embedding_type": ("absolute",),
     "_attn_implementation": ("eager", "sdpa", None),
-    "hidden_act": tuple(_IS_EXACT),
 }
 
 
-class BertLayer(modeling_bert.BertLayer):  # type: ignore[no-untyped-call]
-    """Hugging Face finds layers by their class, and FSDP's policies by its name."""
-
+class _Swapped(torch.nn.Module):
+    _encoder: ClassVar[Encoder]
     fused: torch.nn.Module
 
     def forward(
@@ -39,23 +39,53 @@ class BertLayer(modeling_bert.BertLayer):  # type: ignore[no-untyped-call]
         return (out,) if _IS_VERSION_4 else out
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
-        rename_to_fused(state_dict, prefix)
+        rename_to_fused(state_dict, prefix, self._encoder)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _layers_in(module: torch.nn.Module, config: Any = None) -> Iterator[tuple[Any, Any]]:
+def _home_of(encoder: Encoder) -> str:
+    return f"transformers.models.{encoder.name}.modeling_{encoder.name}"
+
+
+def _is(module: Any, encoder: Encoder, name: str) -> bool:
+    return (type(module).__module__, type(module).__name__) == (_home_of(encoder), name)
+
+
+@functools.cache
+def _class_for(encoder: Encoder) -> type:
+    """Hugging Face finds layers by their class, and FSDP's policies by its name."""
+    stock = getattr(importlib.import_module(_home_of(encoder)), encoder.layer)
+    return type(encoder.layer, (_Swapped, stock), {"_encoder": encoder, "__module__": __name__})
+
+
+def __getattr__(name: str) -> type:
+    """For pickle."""
+    for encoder in ENCODERS:
+        if encoder.layer == name:
+            return _class_for(encoder)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def _layers_in(module: torch.nn.Module, config: Any = None) -> Iterator[tuple[Any, Encoder, Any]]:
     """Each with the config of the nearest module that has one."""
-    if type(module) is modeling_bert.BertLayer:
-        yield module, getattr(module.attention.self, "config", config)
+    for encoder in ENCODERS:
+        if _is(module, encoder, encoder.layer):
+            yield (
+                module,
+                encoder,
+                getattr(module.get_submodule(encoder.attention), "config", config),
+            )
     for child in module.children():
         yield from _layers_in(child, getattr(module, "config", config))
 
 
-def _check(layer: Any, bert: Any) -> None:
-    if bert is None:
-        raise ValueError("a BertLayer has no config. Pass the model that it is part of.")
-    for name, allowed in _NEEDED.items():
-        if (value := getattr(bert, name, allowed[0])) not in allowed:
+def _check(layer: Any, encoder: Encoder, config: Any) -> None:
+    if config is None:
+        raise ValueError(f"a {encoder.layer} has no config. Pass the model that it is part of.")
+    if _IS_VERSION_4 and encoder.attention != BERT.attention:
+        raise ValueError(f"swapping the layers of a {encoder.model} needs transformers 5.17")
+    for name, allowed in (*_NEEDED.items(), (encoder.activation, tuple(_IS_EXACT))):
+        if (value := getattr(config, name, allowed[0])) not in allowed:
             wanted = " or ".join(repr(each) for each in allowed if each is not None)
             raise ValueError(f"{name.lstrip('_')} is {value!r}, and the fused layer needs {wanted}")
     for name, part in layer.named_modules():
@@ -65,33 +95,49 @@ def _check(layer: Any, bert: Any) -> None:
         # Hugging Face leaves hooks of its own, for the attention weights.
         owners = {str(getattr(hook, "__module__", "")).split(".")[0] for hook in hooks}
         if "forward" in vars(part) or owners - {"transformers"}:
-            raise ValueError(f"the fused layer would lose the hook on {name or 'a BertLayer'}")
+            where = name or f"a {encoder.layer}"
+            raise ValueError(f"the fused layer would lose the hook on {where}")
+    parameters = dict(layer.named_parameters(remove_duplicate=False))
     for kind in ("weight", "bias"):
-        if len({layer.get_parameter(f"{part}.{kind}").requires_grad for part in QKV}) > 1:
+        for part in (*encoder.projections, *encoder.others):
+            if f"{part}.{kind}" not in parameters:
+                raise ValueError(
+                    f"the fused layer needs {part}.{kind}, which a {encoder.layer} lacks"
+                )
+        if len({parameters[f"{part}.{kind}"].requires_grad for part in encoder.projections}) > 1:
             raise ValueError("query, key and value become one parameter, and only some are frozen")
-    if layer.attention.output.dropout.p != layer.output.dropout.p:
-        raise ValueError("the fused layer has one dropout ratio for both branches' outputs")
 
 
-def _fused(layer: Any, bert: Any, overrides: dict[str, Any]) -> DeepSpeedTransformerLayer:
-    _check(layer, bert)
+def _fused(
+    layer: Any, encoder: Encoder, config: Any, overrides: dict[str, Any]
+) -> DeepSpeedTransformerLayer:
+    _check(layer, encoder, config)
     weights, biases = (
-        [layer.get_parameter(f"{part}.{kind}") for part in (*QKV, *OTHERS)]
+        [layer.get_parameter(f"{part}.{kind}") for part in (*encoder.projections, *encoder.others)]
         for kind in ("weight", "bias")
     )
+    of_weights, of_attention, of_output = (
+        attrgetter(path)(layer) if path else 0 for path in encoder.dropouts
+    )
+    if of_attention not in (0, of_output):
+        raise ValueError("the fused layer has one dropout ratio for both branches' outputs")
+    last_projection, last_norm = map(layer.get_submodule, encoder.others[-2:])
     fields = {
-        "hidden_size": layer.output.dense.out_features,
-        "intermediate_size": layer.output.dense.in_features,
-        "heads": layer.attention.self.num_attention_heads,
-        "attn_dropout_ratio": layer.attention.self.dropout.p,
-        "hidden_dropout_ratio": layer.output.dropout.p,
-        "layer_norm_eps": layer.output.LayerNorm.eps,
-        "pre_layer_norm": False,
-        "exact_gelu": _IS_EXACT[bert.hidden_act],
-        "max_seq_length": bert.max_position_embeddings,
+        "hidden_size": last_projection.out_features,
+        "intermediate_size": last_projection.in_features,
+        "heads": attrgetter(encoder.heads)(layer),
+        "attn_dropout_ratio": of_weights,
+        "hidden_dropout_ratio": of_output,
+        "keep_attention_output": encoder.dropouts[1] is None or of_attention != of_output,
+        "layer_norm_eps": last_norm.eps,
+        "pre_layer_norm": encoder.is_pre_norm,
+        "exact_gelu": _IS_EXACT[getattr(config, encoder.activation)],
+        "max_seq_length": getattr(
+            config, "max_position_embeddings", DeepSpeedTransformerConfig.max_seq_length
+        ),
     }
-    config = DeepSpeedTransformerConfig(**(fields | overrides | {"return_tuple": False}))
-    fused = DeepSpeedTransformerLayer(config, weights, biases)
+    settings = DeepSpeedTransformerConfig(**(fields | overrides | {"return_tuple": False}))
+    fused = DeepSpeedTransformerLayer(settings, weights, biases)
     fused.get_parameter("attn_qkvw").requires_grad_(weights[0].requires_grad)
     bias = torch.cat([each.detach() for each in biases[:3]])
     fused.attn_qkvb = torch.nn.Parameter(bias, biases[0].requires_grad)
@@ -118,24 +164,34 @@ def _save_pretrained(
     **rest: Any,
 ) -> Any:
     """Under the fused layer's names, the layers would be loaded with random weights."""
-    state = to_hugging_face(model.state_dict() if state_dict is None else state_dict)
+    state = to_hugging_face(model.state_dict() if state_dict is None else state_dict, model)
     return type(model).save_pretrained(model, save_directory, is_main_process, state, **rest)
 
 
 def swap_layers(model: torch.nn.Module, overrides: dict[str, Any]) -> None:
     """A layer stays the same object, so the hooks on it stay too."""
-    fused = {layer: _fused(layer, bert, overrides) for layer, bert in _layers_in(model)}
+    fused = {
+        layer: (encoder, _fused(layer, encoder, config, overrides))
+        for layer, encoder, config in _layers_in(model)
+    }
     if not fused:
-        raise ValueError(f"a {type(model).__name__} has no BertLayer to swap")
-    for layer, replacement in fused.items():
-        del layer.attention, layer.intermediate, layer.output
+        known = ", ".join(encoder.layer for encoder in ENCODERS[1:])
+        raise ValueError(f"a {type(model).__name__} has no BertLayer to swap, nor any of {known}")
+    for layer, (encoder, replacement) in fused.items():
+        for name, _ in list(layer.named_children()):
+            delattr(layer, name)
         layer.fused = replacement
-        layer.__class__ = BertLayer
+        layer.__class__ = _class_for(encoder)
     for module in model.modules():
         if isinstance(module, transformers.PreTrainedModel):
             vars(module)["save_pretrained"] = functools.partial(_save_pretrained, module)
-        is_fused = type(module) is modeling_bert.BertModel and fused.keys() >= set(
-            module.encoder.layer
-        )
-        if is_fused and not _IS_VERSION_4:
+        if _takes_padding(module, fused.keys()) and not _IS_VERSION_4:
             module.register_forward_pre_hook(_keep_mask_by_key, with_kwargs=True)
+
+
+def _takes_padding(module: Any, swapped: Set[Any]) -> bool:
+    """Whether it is a model of text whose layers are all swapped."""
+    for encoder in ENCODERS:
+        if _is(module, encoder, encoder.model) and encoder.layers is not None:
+            return swapped >= set(module.get_submodule(encoder.layers))
+    return False

@@ -37,6 +37,7 @@ class DeepSpeedTransformerConfig:
     _: dataclasses.KW_ONLY
     causal: bool = False
     exact_gelu: bool = False
+    keep_attention_output: bool = False
     sparsity_config: Any = None
     max_seq_length: int = 2048
 

@@ -1,4 +1,4 @@
-"""Puts the fused layer into a Hugging Face BERT, and takes its weights out again."""
+"""Puts the fused layer into a Hugging Face encoder, and takes its weights out again."""
 
 from typing import Any, TypeVar
 
@@ -13,8 +13,9 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 def fuse_bert_layers(model: Model, **config_fields: Any) -> Model:
-    """Swap each BertLayer in the model for the fused layer, with its weights, and return the model.
+    """Swap each encoder layer for the fused one, with its weights, and return the model.
 
+    It takes BERT, RoBERTa, XLM-R, DistilBERT and ViT.
     The keywords are fields of DeepSpeedTransformerConfig. Make the optimizer afterwards.
     """
     from opforge.ops.transformer._bert_swap import swap_layers
@@ -25,4 +26,4 @@ def fuse_bert_layers(model: Model, **config_fields: Any) -> Model:
 
 def hugging_face_state_dict(model: torch.nn.Module) -> dict[str, Tensor]:
     """Return the state of a model with swapped layers, as the model had it before the swap."""
-    return to_hugging_face(model.state_dict())
+    return to_hugging_face(model.state_dict(), model)

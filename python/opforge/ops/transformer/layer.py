@@ -243,6 +243,7 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
             config.gelu_checkpoint,
             config.causal,
             config.exact_gelu,
+            config.keep_attention_output,
         )
         out = run_layer(
             *tensors,

@@ -1,0 +1,1 @@
+"""The ops of a language model's layers, other than attention."""

@@ -1,0 +1,90 @@
+"""The forward pass that `accelerate` gives to a causal language model."""
+
+import sys
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from opforge._llm.cross_entropy import linear_cross_entropy
+from opforge._llm.linear import is_stock_linear
+from opforge.transformers._families import Family
+from opforge.transformers._logits import PendingLogits, lazy_output, sample_of, with_weight
+from opforge.transformers._replacement import Replacement, is_watched
+
+
+def _obstacle_to_fusing(model: Any) -> str | None:
+    if not is_stock_linear(model.lm_head) or model.lm_head.bias is not None:
+        return "its lm_head is not a plain Linear without a bias"
+    if is_watched(model.lm_head):
+        return "its lm_head has a hook"
+    if "_loss_function" in vars(model) or model.loss_type not in (None, "ForCausalLM"):
+        return "it has a loss function of its own"
+    return None
+
+
+class Head(Replacement):
+    summary = "output projection with its loss"
+    _output: ClassVar[Any]
+    _modeling: ClassVar[Any]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._modeling = sys.modules[cls._stock.__module__]
+        cls._output = lazy_output(getattr(cls._modeling, cls._family.output))
+
+    @classmethod
+    def obstacle(cls, module: Any, family: Family) -> str | None:
+        return _obstacle_to_fusing(module)
+
+    def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        given = {self._argument_names[at]: each for at, each in enumerate(arguments)} | keywords
+        labels, kept = given.pop("labels", None), given.pop("logits_to_keep", 0)
+        as_dict = given.pop("return_dict", None)
+        if (
+            labels is None
+            or isinstance(kept, Tensor)
+            or kept != 0
+            or not (self.config.return_dict if as_dict is None else as_dict)
+            # DataParallel gathers every output.
+            or getattr(self, "_is_replica", False)
+            or _obstacle_to_fusing(self) is not None
+        ):
+            return self._stock.forward(self, *arguments, **keywords)
+
+        outputs = self.base_model(**given, return_dict=True)
+        rest = {key: value for key, value in outputs.items() if key != "last_hidden_state"}
+        loss, logits = self._loss_and_logits(outputs.last_hidden_state, labels, given)
+        if rest.get("router_logits") is not None:
+            rest["aux_loss"] = self._modeling.load_balancing_loss_func(
+                rest["router_logits"],
+                self.num_experts,
+                self.num_experts_per_tok,
+                given.get("attention_mask"),
+            )
+            loss = loss + self.router_aux_loss_coef * rest["aux_loss"].to(loss.device)
+        return self._output(loss=loss, logits=logits, **rest)
+
+    def _loss_and_logits(
+        self: Any, hidden: Tensor, labels: Tensor, options: dict[str, Any]
+    ) -> tuple[Tensor, PendingLogits]:
+        ignored = options.get("ignore_index", -100)
+        targets = options.get("shift_labels")
+        if targets is None:
+            targets = torch.nn.functional.pad(labels[..., 1:], (0, 1), value=ignored)
+        softcap = self.config.final_logit_softcapping if self._family.caps_logits else None
+        samples = []
+
+        def score(x: Tensor, weight: Tensor) -> Tensor:
+            samples.append(sample_of(weight))
+            return linear_cross_entropy(
+                x.flatten(0, -2),
+                weight,
+                targets.flatten().to(x.device),
+                ignore_index=ignored,
+                softcap=softcap,
+                num_items_in_batch=options.get("num_items_in_batch"),
+            )
+
+        loss = with_weight(self.lm_head, score, hidden)
+        return loss, PendingLogits(self.lm_head, hidden, samples[0], softcap)
