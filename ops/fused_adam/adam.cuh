@@ -5,12 +5,12 @@
 
 namespace opforge::adam {
 
-/// One of the two nearest values that bf16 has. `noise` is below 2^16.
-__device__ inline float rounded_at_random(float value, unsigned noise) {
-  return isfinite(value) ? __uint_as_float((__float_as_uint(value) + noise) & 0xffff0000U) : value;
-}
+/// Leaves it to the stores.
+struct RoundToNearest {
+  __device__ static void round(const auto&... /*unused*/) {}
+};
 
-template <typename T, typename State, bool IsStochastic = false>
+template <typename T, typename State, typename Rounding = RoundToNearest>
 __global__ void __launch_bounds__(device::tile_threads, device::least_blocks)
     update(const UpdateArguments arguments) {
   if (device::value_or(arguments.hyper.device_skip, 0.0F) != 0.0F) {
@@ -34,16 +34,7 @@ __global__ void __launch_bounds__(device::tile_threads, device::least_blocks)
     for (int i = 0; i < decltype(param)::size; ++i) {
       rule.apply(param[i], grad[i], exp_avg[i], exp_avg_sq[i]);
     }
-    if constexpr (IsStochastic) {
-      const Noise noise(tensor);
-#pragma unroll
-      for (int i = 0; i < decltype(param)::size; ++i) {
-        const unsigned bits = noise.at(tile.index_of(i));
-        param[i] = rounded_at_random(param[i], bits >> 16);
-        exp_avg[i] = rounded_at_random(exp_avg[i], (bits & 0xff00U) | 0x80U);
-        exp_avg_sq[i] = rounded_at_random(exp_avg_sq[i], (bits & 0xffU) << 8 | 0x80U);
-      }
-    }
+    Rounding::round(tensor, tile, param, exp_avg, exp_avg_sq);
     tile.store(params, param);
     tile.store(exp_avgs, exp_avg);
     tile.store(exp_avg_sqs, exp_avg_sq);

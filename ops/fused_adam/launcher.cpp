@@ -129,10 +129,11 @@ void update_tensors(const LoadedKernel& kernel, std::size_t index,
 AdamLauncher::AdamLauncher(Session& session) {
   const auto op = session.catalog().open_builtin("fused_adam");
   std::ranges::copy(kernels_for(session, op, "update", adam_layouts), update_.begin());
-  update_[stochastic_index] = session.kernel(op, "update_stochastically");
+  const auto lean = session.catalog().open_builtin("lean_adam");
+  update_[stochastic_index] = session.kernel(lean, "update_stochastically");
   for (std::size_t index = 0; index < compute_dtypes.size(); ++index) {
     update_[first_lean_index + index] =
-        session.kernel(op, formatted("update_lean<{}>", compute_dtypes[index].name));
+        session.kernel(lean, formatted("update_lean<{}>", compute_dtypes[index].name));
   }
   advance_ = session.kernel(op, "advance");
 }

@@ -1,14 +1,9 @@
 #pragma once
 
-#include "ops/device/philox.cuh"
 #include "ops/fused_adam/arguments.hpp"
 #include "ops/optimizer/moment.cuh"
 
 namespace opforge::adam {
-
-__device__ inline float step_of(const Tensor& tensor) {
-  return tensor.device_step != nullptr ? static_cast<float>(*tensor.device_step) : tensor.step;
-}
 
 /// The update of one tensor at one step.
 class Rule {
@@ -17,7 +12,8 @@ class Rule {
       : hyper_(hyper),
         decays_(hyper.gradient_decay + hyper.update_decay != 0.0F),
         unscale_(1.0F / device::value_or(hyper.device_grad_scale, 1.0F)) {
-    const float step = step_of(tensor);
+    const float step =
+        tensor.device_step != nullptr ? static_cast<float>(*tensor.device_step) : tensor.step;
     const float rate = device::value_or(hyper.device_learning_rate, hyper.learning_rate);
     step_size_ = rate / bias_correction(hyper.first, step);
     root_correction_ = rsqrtf(bias_correction(hyper.second, step));
@@ -42,29 +38,6 @@ class Rule {
   float step_size_;
   float root_correction_;
   float shrink_;
-};
-
-/// Random bits for rounding. They depend on the step and an element's place alone, so replicas of a
-/// parameter stay equal, and a resumed run repeats the whole one.
-class Noise {
- public:
-  __device__ explicit Noise(const Tensor& tensor) : offset_(tensor.random_offset) {
-    const long long step =
-        tensor.device_step != nullptr ? *tensor.device_step : static_cast<long long>(tensor.step);
-    key_ = device::philox({static_cast<unsigned>(step), 0, 0, 0}, 0).x;
-  }
-
-  /// The constants are those of Chris Wellons' hash lowbias32, which is in the public domain.
-  [[nodiscard]] __device__ unsigned at(long long index) const {
-    unsigned bits = (offset_ + static_cast<unsigned>(index)) * 0x9e3779b9U + key_;
-    bits = (bits ^ bits >> 16) * 0x7feb352dU;
-    bits = (bits ^ bits >> 15) * 0x846ca68bU;
-    return bits ^ bits >> 16;
-  }
-
- private:
-  unsigned offset_;
-  unsigned key_;
 };
 
 }  // namespace opforge::adam

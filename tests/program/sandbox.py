@@ -15,12 +15,18 @@ SOURCES = ROOT / "tests/data/sources"
 PATIENCE = 240
 
 SLOW_OPS = [
+    "DS_BUILD_CROSS_ENTROPY",
+    "DS_BUILD_FUSED_LION",
+    "DS_BUILD_GATED_ACTIVATION",
+    "DS_BUILD_LEAN_ADAM",
+    "DS_BUILD_NORM",
     "DS_BUILD_QUANTIZER",
+    "DS_BUILD_ROTARY",
     "DS_BUILD_SPARSE_ATTN",
     "DS_BUILD_STOCHASTIC_TRANSFORMER",
     "DS_BUILD_TRANSFORMER",
 ]
-HOST_OPS = ["async_io", "cpu_adagrad", "cpu_adam", "utils"]
+HOST_OPS = ["async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "utils"]
 ADAM_VARIANTS = 10
 KERNEL = "__global__ void pair(float* a, float* b) { *a = *b; }\n"
 # It takes NVRTC seconds, which leaves a test time to act in mid-compile.

@@ -136,6 +136,7 @@ def test_the_command_works_and_has_what_ds_build_asked_for(box, prefix):
     assert {op["name"]: op["installed"] for op in ops if op["name"].startswith("fused")} == {
         "fused_adam": True,
         "fused_lamb": False,
+        "fused_lion": False,
     }
     box.run("frobnicate", status=2)
 

@@ -116,6 +116,22 @@ def test_the_quantizer_compiles(box, arch):
     assert len(build_part(box, "quantizer", arch, str if FULL else narrow)) == (24 if FULL else 10)
 
 
+@pytest.mark.parametrize(
+    "op", ["cross_entropy", "fused_lion", "gated_activation", "lean_adam", "norm", "rotary"]
+)
+def test_the_language_models_ops_compile(box, arch, op):
+    """They have no path of their own for any target, so short of a full run: bf16, on two."""
+
+    def narrow(manifest):
+        return re.sub(
+            r'(?m)^\w*fp(16|32) = .*\n|fp(16|32) = "[^"]*", |, fp32 = "float"', "", manifest
+        )
+
+    if not FULL and arch not in ("5.2", "9.0"):
+        pytest.skip("it is part of ./dev test --full")
+    assert all(each["registers"] > 0 for each in build_part(box, op, arch, str if FULL else narrow))
+
+
 def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
     assert len(build(box, "stochastic_transformer", "transformer", "--arch", "9.0")) == 30 + 110
     alone = {"OPFORGE_PREBUILT": "out", "OPFORGE_NVRTC": "none", "OPFORGE_CACHE_DIR": box.cache}

@@ -69,12 +69,12 @@ def test_a_subclass_for_another_op_keeps_deepspeeds_check(libraries):
 
 
 def test_deepspeeds_part_of_an_op_knows_every_optimizer(monkeypatch):
-    """Its real module takes a minute to compile; the full tests run ZenFlow on that."""
+    """Its real module takes a minute to compile."""
     known = {}
     theirs = types.SimpleNamespace(
         create_adam=lambda number, *settings: known.update({number: settings}),
         destroy_adam=known.pop,
-        zenflow_adam_create=known.__getitem__,
+        later_function=known.__getitem__,
     )
     monkeypatch.setattr(builder.OpBuilder, "_loaded_ops", {"cpu_adam": theirs})
     monkeypatch.setattr(own_ops, "obstacle", lambda _builder: None)
@@ -84,17 +84,17 @@ def test_deepspeeds_part_of_an_op_knows_every_optimizer(monkeypatch):
     op.create_adam(902, *settings)
     op.destroy_adam(902)
     assert not known
-    assert op.zenflow_adam_create(901) == settings
+    assert op.later_function(901) == settings
     op.create_adam(903, *settings)
     op.destroy_adam(901)
     assert list(known) == [903]
 
 
 @pytest.mark.usefixtures("no_tools")
-def test_zenflow_with_no_compiler_says_what_it_needs():
+def test_a_function_that_opforge_lacks_with_no_compiler_says_what_it_needs():
     op = LoadedOp(cpu_adam_op, op_builder.CPUAdamBuilder)
-    with pytest.raises(RuntimeError, match=r"has no zenflow_adam_create.* Install libstdc\+\+-dev"):
-        op.zenflow_adam_create(0, [0])
+    with pytest.raises(RuntimeError, match=r"has no later_function.* Install libstdc\+\+-dev"):
+        op.later_function(0, [0])
 
 
 def rows_of(capsys):

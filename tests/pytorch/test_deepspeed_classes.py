@@ -1,6 +1,7 @@
 """DeepSpeed's own optimizer classes on top of opforge's ops, patched after DeepSpeed's import."""
 
 import copy
+import importlib
 
 import deepspeed
 import deepspeed.ops.quantizer
@@ -99,6 +100,13 @@ def test_fused_lamb_is_ours(cuda):
     )
     assert_one_run(theirs, opforge.ops.lamb.FusedLamb)
     assert len(theirs.get_lamb_coeffs()) == 2
+
+
+def test_lion_is_ours(device):
+    name = "DeepSpeedCPULion" if device == "cpu" else "FusedLion"
+    kind = getattr(importlib.import_module("deepspeed.ops.lion"), name)
+    theirs = kind(random_params([64, 1003], torch.float32, device), lr=0.1, weight_decay=0.1)
+    assert_one_run(theirs, getattr(opforge.ops.lion, name))
 
 
 def test_deepspeeds_table_lists_them_as_compatible():

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 import sys
 from pathlib import Path
@@ -168,11 +167,9 @@ def test_the_report_is_ours_when_run_as_a_module(python):
     assert re.search(r"^cpu_adam .*OKAY.* opforge$", python("-m", "deepspeed.env_report"), re.M)
 
 
-@pytest.mark.skipif(os.environ.get("OPFORGE_TEST_FULL") != "1", reason="it compiles for minutes")
 def test_zenflow_trains_with_an_overlapped_step(python, tmp_path):
-    tools = {"PATH": os.environ["PATH"], "TORCH_EXTENSIONS_DIR": str(tmp_path / "compiled")}
     script = SCRIPTS / "train_zenflow.py"
-    python(*launcher("torchrun", 1), script, "result.json", **tools, **only("cpu"))
+    python(*launcher("torchrun", 1), script, "result.json", **only("cpu"))
     losses = json.loads((tmp_path / "result.json").read_text())
     # With or without the patch, the curve depends on when the second process finishes a step.
     assert losses[-1] < 0.15 * losses[0]

@@ -1,4 +1,4 @@
-"""What torch.optim's users expect of any optimizer, for each of the four."""
+"""What torch.optim's users expect of any optimizer, for Adam, Adagrad and LAMB."""
 
 import copy
 import warnings

@@ -64,7 +64,7 @@ TEST(Builder, ListsAnOpsVariantsAndRefusesWhatIsNoOp) {
               testing::IsSupersetOf({"update<fp32>", "update<fp16>", "update<bf16>", "advance"}));
   EXPECT_THAT(
       message_of(ErrorCode::invalid_argument, [&] { std::ignore = builder.load("fused_adma"); }),
-      HasSubstr("fused_adam, fused_lamb, quantizer, sparse_attn"));
+      HasSubstr("fused_adam, fused_lamb, fused_lion"));
   EXPECT_THAT(message_of(ErrorCode::invalid_argument,
                          [&] { std::ignore = builder.load("fused_adam", {.defines = {"X"}}); }),
               HasSubstr("built in"));

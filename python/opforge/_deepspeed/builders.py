@@ -146,5 +146,6 @@ HOOKS: dict[str, Hook] = {
     "deepspeed.ops.adagrad.cpu_adagrad": functools.partial(
         _bind_builder, op_builder.CPUAdagradBuilder
     ),
+    "deepspeed.ops.lion.cpu_lion": functools.partial(_bind_builder, op_builder.CPULionBuilder),
     "deepspeed.io.fast_file_writer": functools.partial(_bind_builder, op_builder.UtilsBuilder),
 }

@@ -19,6 +19,7 @@ SET_UPS = {
     **{f"stage {n} offload": (ADAM, {"stage": n} | OFFLOAD, {}) for n in (1, 2, 3)},
     **{f"stage {n} bf16 masters": (ADAM, {"stage": n} | OFFLOAD, HALF_MASTERS) for n in (2, 3)},
     "adagrad": (ADAGRAD, {"stage": 2} | OFFLOAD, {}),
+    "lion": ("lion.DeepSpeedCPULion", {"stage": 2} | OFFLOAD, {}),
     "factory": (ADAM, {"stage": 2} | OFFLOAD, {}),
 }
 

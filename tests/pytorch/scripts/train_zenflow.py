@@ -1,4 +1,4 @@
-"""Trains with ZenFlow's overlapped step, which runs DeepSpeed's own op in a second process."""
+"""Trains with ZenFlow's overlapped step, which runs cpu_adam in a second process."""
 
 import json
 import sys

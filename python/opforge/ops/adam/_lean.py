@@ -1,6 +1,6 @@
 """Adam's 8-bit state: making it, and converting it when it is loaded.
 
-docs/optimizers.md has the format, which ops/fused_adam/lean.cuh reads and writes at each step.
+docs/optimizers.md has the format, which the kernel in ops/lean_adam reads and writes.
 """
 
 import math

@@ -2,6 +2,7 @@
 
 #include "ops/device/row.cuh"
 #include "ops/fused_adam/rule.cuh"
+#include "ops/lean_adam/noise.cuh"
 #include "ops/optimizer/table.cuh"
 
 // Adam with 8-bit state. docs/optimizers.md has the format. A step changes the second moment by far
