@@ -29,8 +29,8 @@ struct CrossEntropySettings {
   double softcap = 0;
   /// A token's loss gains this much of the square of its log-sum-exp.
   double z_loss = 0;
-  /// The tokens whose logits exist at once. It is rounded up to a multiple of 8. With 0 it is half
-  /// of the tokens, and at most 4,096.
+  /// The tokens whose logits exist at once. It is rounded up to a multiple of 8. With 0 it is
+  /// 4,096, but at least an eighth of the tokens and at most half.
   std::int64_t chunk = 0;
   Stream stream = nullptr;
   int device = infer_device;

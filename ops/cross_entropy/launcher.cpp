@@ -40,9 +40,12 @@ struct Workspace {
   explicit Workspace(const CrossEntropySettings& settings) {
     check_settings(settings);
     constexpr std::int64_t usual_chunk = 4096;
+    // Each chunk rounds the weight's gradient again.
+    constexpr std::int64_t most_chunks = 8;
+    const std::int64_t usual =
+        std::clamp(usual_chunk, pieces(settings.tokens, most_chunks), pieces(settings.tokens, 2));
+    const std::int64_t wanted = settings.chunk > 0 ? settings.chunk : usual;
     // A multiple of 8 rows is aligned to 16 bytes, whatever their width.
-    const std::int64_t wanted =
-        settings.chunk > 0 ? settings.chunk : std::min(pieces(settings.tokens, 2), usual_chunk);
     chunk = std::min(rounded_up(wanted, 8), settings.tokens);
     stride = rounded_up(settings.vocabulary, 64);
     logits = losses + rounded_up(settings.tokens * std::int64_t{sizeof(float)}, 256);

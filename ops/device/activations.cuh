@@ -12,8 +12,14 @@ struct Distribution {
 /// Unless it is `Precise`, it is a few of fp32's roundings off.
 template <bool Precise = false>
 __device__ Distribution logistic_at(float x) {
-  const float below = Precise ? 1 / (1 + expf(-x)) : __fdividef(1, 1 + __expf(-x));
-  return {below, below * (1 - below)};
+  if constexpr (Precise) {
+    const float odds = expf(-fabsf(x));
+    const float larger = 1 / (1 + odds);
+    return {x < 0 ? odds * larger : larger, odds * larger * larger};
+  } else {
+    const float below = __fdividef(1, 1 + __expf(-x));
+    return {below, below * (1 - below)};
+  }
 }
 
 __device__ inline Distribution normal_at(float x) {

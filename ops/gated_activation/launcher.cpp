@@ -34,7 +34,8 @@ class Pass {
   void add(gated::Matrix gated::Arguments::* matrix, const char* name, const void* data,
            std::int64_t stride) {
     checks.memory(placement_, {name}, data, element_size(settings_.dtype), !is_empty());
-    if (settings_.rows > 1 && stride < settings_.width) {
+    const bool is_input = matrix == &gated::Arguments::gate || matrix == &gated::Arguments::up;
+    if (!is_input && settings_.rows > 1 && stride < settings_.width) {
       checks.refuse("the stride of {} is {}, and must be at least the width, {}", name, stride,
                     settings_.width);
     }

@@ -14,6 +14,13 @@ using device::each;
 using device::Floats;
 using device::vector_size;
 
+/// Next to this number, fp32's last bit is worth 1.
+inline constexpr float rounder = 0x1.8p23F;
+
+__device__ inline float nearest(float value) {
+  return value + rounder - rounder;
+}
+
 /// 8 codes, of which the first `count` exist.
 template <typename Code, bool Whole>
 struct Codes {
@@ -39,8 +46,7 @@ struct Codes {
     Code codes[vector_size];
 #pragma unroll
     for (int at = 0; at < vector_size; ++at) {
-      // Next to this number, fp32's last bit is worth 1.
-      codes[at] = static_cast<Code>(__float_as_uint(values[at] + 0x1.8p23F));
+      codes[at] = static_cast<Code>(__float_as_uint(values[at] + rounder));
       if (!Whole && at < count) {
         data[at] = codes[at];
       }
@@ -53,20 +59,29 @@ struct Codes {
   }
 };
 
-/// A 256th of the gap from a value of `T` to the next larger in size, and the inverse of that.
+/// A 254th of the gap from a value of `T` to the next larger in size, and the inverse of that. So
+/// the code 127 is half way to it, and the smallest step from there reaches the next value's codes.
 template <typename T>
 struct Unit {
-  static constexpr unsigned digits = (device::is_bf16<T> ? 7 : 10) + 8;
+  static constexpr unsigned digits = device::is_bf16<T> ? 7 : 10;
   /// fp16's gaps stop shrinking there. bf16's units must stay within fp32's range.
-  static constexpr unsigned least_exponent = device::is_bf16<T> ? 1 + digits : 127 - 14;
+  static constexpr unsigned least_exponent = device::is_bf16<T> ? 9 + digits : 127 - 14;
 
   __device__ explicit Unit(float value)
-      : bits(max(__float_as_uint(value) & 0x7f800000U, least_exponent << 23) - (digits << 23)) {}
-  [[nodiscard]] __device__ float size() const { return __uint_as_float(bits); }
-  [[nodiscard]] __device__ float inverse() const { return __uint_as_float((254U << 23) - bits); }
+      : gap(max(__float_as_uint(value) & 0x7f800000U, least_exponent << 23) - (digits << 23)) {}
+  [[nodiscard]] __device__ float size() const { return __uint_as_float(gap) * (1.0F / 254); }
+  [[nodiscard]] __device__ float inverse() const {
+    return __uint_as_float((254U << 23) - gap) * 254;
+  }
 
-  unsigned bits;
+  unsigned gap;
 };
+
+/// The least that sqrt(exp_avg_sq) / |exp_avg| can be, by the Cauchy-Schwarz inequality.
+__device__ inline float least_root_of(const Hyperparameters& hyper) {
+  const float rest = fmaxf(1 - hyper.first.beta * hyper.first.beta / hyper.second.beta, 0);
+  return sqrtf(hyper.second.one_minus_beta * rest) / hyper.first.one_minus_beta;
+}
 
 __device__ inline float quick_root(float value) {
   float root;
@@ -94,7 +109,7 @@ __device__ inline float jitter(unsigned bits, int nth) {
 
 template <typename T, bool Whole>
 __device__ void update_vector(const LeanTensor& tensor, const Rule& rule, const Noise& noise,
-                              long long first) {
+                              float least_root, long long first) {
   constexpr bool is_compensated = sizeof(T) == 2;
   const int count =
       Whole ? vector_size : static_cast<int>(max(min(tensor.extent.count - first, 8LL), 0LL));
@@ -136,21 +151,26 @@ __device__ void update_vector(const LeanTensor& tensor, const Rule& rule, const 
   }
   const float by_average = __fdividef(1, average_scale);
   const float by_square = __fdividef(1, square_scale);
-  averages.store(each([&](int at) {
+  const Floats average_codes = each([&](int at) {
     const float size = quick_root(fminf(fabsf(average[at]) * by_average, 1));
-    return copysignf(size, average[at]) * 127 + jitter(noise.at(first + at), 0);
-  }));
-  // A second moment of 0 beside a first that is not would make the next step huge.
+    return nearest(copysignf(size, average[at]) * 127 + jitter(noise.at(first + at), 0));
+  });
+  averages.store(average_codes);
+  // Rounded on its own, a small second moment could fall far below the first, and the next step
+  // would be huge. So it keeps the least code that Adam itself could have beside the first's.
+  const float per_code =
+      quick_root(least_root * average_scale * quick_root(by_square)) * (255.0F / 127);
   squares.store(each([&](int at) {
     const float code = quick_root(quick_root(fminf(square[at] * by_square, 1))) * 255;
-    return fmaxf(code + jitter(noise.at(first + at), 1), 1);
+    const float least = fminf(fabsf(average_codes[at]) * per_code + 0.51F, 255);
+    return fmaxf(code + jitter(noise.at(first + at), 1), least);
   }));
   params.store(0, param);
   if constexpr (is_compensated) {
     const Floats rounded = device::Vector<T>::rounded(param).widened();
     compensations.store(each([&](int at) {
       const float code = (param[at] - rounded[at]) * Unit<T>(rounded[at]).inverse();
-      return fminf(fmaxf(code + jitter(noise.at(first + at), 2), -128), 127);
+      return fminf(fmaxf(code + jitter(noise.at(first + at), 2), -127), 127);
     }));
   }
 }
@@ -165,6 +185,7 @@ __global__ void __launch_bounds__(device::tile_threads, 3)
   const LeanTensor& tensor = arguments.table.entries[slot];
   const Rule rule(arguments.hyper, tensor);
   const Noise noise(tensor);
+  const float least_root = least_root_of(arguments.hyper);
   const auto address = [](const void* array) {
     return reinterpret_cast<unsigned long long>(array);
   };
@@ -179,9 +200,9 @@ __global__ void __launch_bounds__(device::tile_threads, 3)
   for (int round = 0; round < LeanArguments::rounds && start < tensor.extent.count;
        ++round, start += span) {
     if (is_aligned && start + span <= tensor.extent.count) {
-      update_vector<T, true>(tensor, rule, noise, start + threadIdx.x * vector_size);
+      update_vector<T, true>(tensor, rule, noise, least_root, start + threadIdx.x * vector_size);
     } else {
-      update_vector<T, false>(tensor, rule, noise, start + threadIdx.x * vector_size);
+      update_vector<T, false>(tensor, rule, noise, least_root, start + threadIdx.x * vector_size);
     }
   }
 }

@@ -92,7 +92,9 @@ def assert_within_twice(ours, plain, exact, name=""):
     """Plain PyTorch's error counts as at least one rounding, which a few elements may escape."""
     assert (ours.shape, ours.dtype) == (plain.shape, plain.dtype), name
     if exact.numel() > 0:
-        rounding = torch.finfo(plain.dtype).eps * exact.abs().max()
+        # fp32 has no wider type to sum in, so the order of a sum shows.
+        roundings = 8 if plain.dtype == torch.float32 else 1
+        rounding = roundings * torch.finfo(plain.dtype).eps * exact.abs().max()
         allowed = 2 * (plain - exact).abs().max().clamp(min=rounding)
         error = (ours - exact).abs().max()
         assert error <= allowed, f"{name} is {error:.3g} off, and {allowed:.3g} is allowed"

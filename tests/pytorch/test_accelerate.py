@@ -127,6 +127,23 @@ def test_what_it_does_not_fully_recognise_is_left_alone(device):
     assert_same(ours, plain, batch_of(device))
 
 
+def test_a_patched_loss_or_rotary_embedding_is_respected(monkeypatch):
+    monkeypatch.setitem(transformers.loss.loss_utils.LOSS_MAPPING, "ForCausalLM", print)
+    monkeypatch.setattr(transformers.models.llama.modeling_llama, "apply_rotary_pos_emb", print)
+    left = opforge.accelerate(model_of()).left
+    assert "loss function" in left[""]
+    assert "apply_rotary_pos_emb" in left["model.layers.0.self_attn"]
+
+
+def test_a_model_from_the_same_config_is_not_changed():
+    first = model_of()
+    second = type(first)(first.config)
+    opforge.accelerate(first)
+    assert second.config._attn_implementation == "eager"
+    assert first.config is first.model.layers[0].self_attn.config
+    assert first.config._attn_implementation == "opforge"
+
+
 def test_an_unknown_model_is_left_with_a_warning():
     with pytest.warns(UserWarning, match="LayerNorm is of none of the families Llama"):
         assert not opforge.accelerate(torch.nn.LayerNorm(4)).replaced

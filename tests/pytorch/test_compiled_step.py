@@ -30,6 +30,7 @@ def test_one_graph_makes_every_step(device, index):
     ours, eager = (KINDS[device][index](each, lr=0.1) for each in (params, twins))
 
     def step(optimizer, first):
+        optimizer.param_groups[0]["weight_decay"] = 0.5
         first.grad.mul_(2)
         optimizer.step()
         return first.detach().clone()
@@ -40,7 +41,7 @@ def test_one_graph_makes_every_step(device, index):
     for count in range(4):
         give_grads(params[:2], twins[:2])
         for optimizer in (ours, eager):
-            optimizer.param_groups[0]["lr"] *= 0.5
+            optimizer.param_groups[0]["lr"] *= 0.7
         with torch._dynamo.config.patch(error_on_recompile=count > 1):
             assert torch.equal(compiled(ours, params[0]), step(eager, twins[0]))
     assert torch.equal(flat(params), flat(twins))

@@ -55,7 +55,7 @@ def test_the_loss_and_its_gradients(cuda, options, dtype):
 
 @pytest.mark.parametrize(
     "sizes",
-    [((9,), 7, 5), ((200,), 64, 50257), ((8200,), 128, 4096), ((64,), 256, 151936)],
+    [((9,), 7, 5), ((200,), 64, 50257), ((40_000,), 128, 4096), ((64,), 256, 151936)],
     ids=str,
 )
 def test_any_shape(cuda, sizes):

@@ -43,15 +43,17 @@ def test_eight_bits_follow_fp32_state(cuda, dtype):
 
 
 @any_option
-def test_steps_far_below_a_rounding_add_up(cuda, option):
-    param = torch.ones(512, 512, dtype=torch.bfloat16, device=cuda, requires_grad=True)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_steps_far_below_a_rounding_add_up(cuda, option, sign):
+    param = torch.full((512, 512), 0.75, dtype=torch.bfloat16, device=cuda, requires_grad=True)
     optimizer = FusedAdam([param], lr=1e-5, **{option: True})
-    param.grad = torch.ones_like(param)
+    param.grad = torch.full_like(param, sign)
     for _ in range(1000):
         optimizer.step()
     (state,) = widened(optimizer)
-    assert state["master_param"].mean().item() == pytest.approx(1 - 1000 * 1e-5, abs=2e-4)
-    assert state["exp_avg_sq"].mean().item() == pytest.approx(1 - 0.999**1000, rel=0.01)
+    assert state["master_param"].mean().item() == pytest.approx(0.75 - sign * 1000 * 1e-5, abs=2e-4)
+    # Noise in a fourth root raises the mean of the fourth power by about 1%.
+    assert state["exp_avg_sq"].mean().item() == pytest.approx(1 - 0.999**1000, rel=0.02)
 
 
 def test_eight_bits_survive_gradients_of_very_different_sizes(cuda):
@@ -122,6 +124,15 @@ def test_state_converts_to_eight_bits_and_back(dtype):
     broken["state"][0]["exp_avg_scale"] = torch.zeros(3, dtype=torch.bfloat16)
     with pytest.raises(ValueError, match=r"exp_avg_scale .* has 3 elements"):
         lean.load_state_dict(broken)
+
+
+def test_stochastic_rounding_goes_on_from_fp32_state():
+    params = random_params([5], torch.bfloat16, "cpu")
+    give_grads(params)
+    wide, ours = DeepSpeedCPUAdam(params), FusedAdam(params, stochastic_rounding=True)
+    wide.step()
+    ours.load_state_dict(wide.state_dict())
+    assert ours.state[params[0]]["exp_avg"].dtype == torch.bfloat16
 
 
 def test_stochastic_rounding_refuses_what_it_would_not_serve():

@@ -99,11 +99,9 @@ def project(x: Tensor, modules: Sequence[nn.Module]) -> Sequence[Tensor]:
 
 def project_gated(gate: Tensor, up: Tensor | None, activation: int, module: nn.Module) -> Tensor:
     """Return `module(activation(gate) * up)`."""
-    result: Tensor
     if not _may_bypass(module) or autocast(gate)[0] is not gate:
-        result = module(gated.activate(gate, up, activation))
+        result: Tensor = module(gated.activate(gate, up, activation))
         return result
     rows = gated.as_rows("gate", gate), None if up is None else gated.as_rows("up", up)
-    result = _GatedInput.apply(*rows, activation, *_parameters_of(module))  # type: ignore[no-untyped-call]
-    result = result.view(*gate.shape[:-1], result.shape[1])
-    return result
+    out: Tensor = _GatedInput.apply(*rows, activation, *_parameters_of(module))  # type: ignore[no-untyped-call]
+    return out.view(*gate.shape[:-1], out.shape[1])

@@ -1,6 +1,7 @@
 """Finds the modules of a model that opforge can speed up."""
 
 import collections
+import copy
 import dataclasses
 import inspect
 import re
@@ -8,6 +9,7 @@ import warnings
 from typing import Any
 
 from torch import nn
+from transformers import PreTrainedConfig
 from transformers.activations import NewGELUActivation
 
 from opforge.transformers import _modules
@@ -81,6 +83,8 @@ def _replace(name: str, module: Any, family: Family, account: Account) -> None:
             account.replaced[name] = replacement.summary
     elif any(_replacement_for(base, family) for base in kind.__mro__[1:]):
         account.left[name] = f"{kind.__name__} is a subclass, which may work differently"
+    elif kind.__name__.endswith("ForConditionalGeneration"):
+        account.left[name] = "opforge does not know its loss, so it holds all the logits"
     elif kind.__name__.endswith("SparseMoeBlock"):
         account.left[name] = "opforge has no kernels for experts"
     elif re.search("(Norm|MLP|Attention|DecoderLayer)$", kind.__name__) and not _family_of(kind):
@@ -103,6 +107,14 @@ def _visit(name: str, module: Any, family: Family | None, account: Account) -> N
         _visit(f"{name}.{child_name}" if name else child_name, child, family, account)
 
 
+def _unshare_configs(model: nn.Module) -> None:
+    """A config holds the choice of attention, and other models may have been made from it too."""
+    copies: dict[int, Any] = {}
+    for module in model.modules():
+        if isinstance(config := vars(module).get("config"), PreTrainedConfig):
+            vars(module)["config"] = copy.deepcopy(config, copies)
+
+
 def accelerate(model: nn.Module) -> Account:
     """Make a Hugging Face model run on opforge's kernels, in place, and return what was done.
 
@@ -111,6 +123,8 @@ def accelerate(model: nn.Module) -> Account:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     account = Account()
+    if any(_family_of(type(module)) for module in model.modules()):
+        _unshare_configs(model)
     _visit("", model, None, account)
     if not account.replaced:
         known = ", ".join(family.prefix for family in FAMILIES.values())

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from transformers.loss import loss_utils
 
 from opforge._llm.cross_entropy import linear_cross_entropy
 from opforge._llm.linear import is_stock_linear
@@ -18,7 +19,8 @@ def _obstacle_to_fusing(model: Any) -> str | None:
         return "its lm_head is not a plain Linear without a bias"
     if is_watched(model.lm_head):
         return "its lm_head has a hook"
-    if "_loss_function" in vars(model) or model.loss_type not in (None, "ForCausalLM"):
+    loss = loss_utils.LOSS_MAPPING.get(model.loss_type or "ForCausalLM")
+    if "_loss_function" in vars(model) or loss is not loss_utils.ForCausalLMLoss:
         return "it has a loss function of its own"
     return None
 
@@ -46,9 +48,9 @@ class Head(Replacement):
             or isinstance(kept, Tensor)
             or kept != 0
             or not (self.config.return_dict if as_dict is None else as_dict)
-            # DataParallel gathers every output.
-            or getattr(self, "_is_replica", False)
             or _obstacle_to_fusing(self) is not None
+            # DataParallel and FSDP1 lend the model a weight that is gone when the logits are read.
+            or not isinstance(self.lm_head.weight, torch.nn.Parameter)
         ):
             return self._stock.forward(self, *arguments, **keywords)
 

@@ -1,5 +1,6 @@
 """The forward passes that `accelerate` gives to a decoder's modules."""
 
+import sys
 from typing import Any
 
 import torch
@@ -76,6 +77,13 @@ class Attention(Replacement):
     @classmethod
     def children_in(cls, family: Family) -> set[str]:
         return {*family.qkv, "o_proj", *(("q_norm", "k_norm") if family.has_qk_norms else ())}
+
+    @classmethod
+    def obstacle(cls, module: Any, family: Family) -> str | None:
+        modeling = sys.modules[type(module).__module__]
+        if getattr(modeling.apply_rotary_pos_emb, "__module__", None) != modeling.__name__:
+            return "apply_rotary_pos_emb has been replaced"
+        return super().obstacle(module, family)
 
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         if arguments or self.config._attn_implementation != "opforge":

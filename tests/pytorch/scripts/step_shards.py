@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import types
 import warnings
 
 import torch
@@ -89,6 +90,14 @@ def check_dtensors(index, kind):
     step_and_compare(whole, sharded, optimizers)
 
 
+def check_compiled(kind):
+    whole, sharded = models_of(torch.float32, PLACES)
+    eager, traced = (kind(each.parameters(), lr=0.1) for each in (whole, sharded))
+    step = torch.compile(lambda: traced.step(), fullgraph=True, backend="aot_eager")
+    for _ in range(2):
+        step_and_compare(whole, sharded, [eager, types.SimpleNamespace(step=step)])
+
+
 def check_plain_shards(kind):
     """As FSDP1 has them: flat, and with no gradient where a rank has nothing."""
     whole, _ = models_of(torch.float32, PLACES[:2])
@@ -122,6 +131,7 @@ def check_warning_of_fsdp1(kind):
 
 for number, each_kind in enumerate(KINDS[device]):
     check_dtensors(number, each_kind)
+check_compiled(KINDS[device][0])
 if device == "cuda":
     for clipping in KINDS[device][:3:2]:
         check_plain_shards(clipping)

@@ -9,7 +9,7 @@ import torch
 from opforge.ops.adam import DeepSpeedCPUAdam, FusedAdam
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import accelerated
@@ -34,8 +34,10 @@ def losses_of(model, optimizer, rows):
     losses = []
     for batch in batches[:, rows]:
         out = model(batch, labels=batch, use_cache=False)
-        if not losses:
-            assert out.logits.shape == (*batch.shape, 203)
+        if not losses and rows != slice(None):
+            assert out._logits._logits is None
+            with torch.no_grad():
+                torch.testing.assert_close(out.logits, start(batch).logits, atol=1e-4, rtol=1e-4)
         losses.append(out.loss.detach())
         if optimizer is None:
             model.backward(out.loss)
@@ -62,7 +64,8 @@ def wrapped(model, way):
     if way == "ddp":
         return torch.nn.parallel.DistributedDataParallel(model), adam(model)
     for part in [*model.model.layers, *([model.lm_head] if way == "fsdp-head" else []), model]:
-        fully_shard(part, mesh=mesh)
+        policy = MixedPrecisionPolicy(output_dtype=torch.float32)
+        fully_shard(part, mesh=mesh, mp_policy=policy, reshard_after_forward=True)
     return model, adam(model)
 
 

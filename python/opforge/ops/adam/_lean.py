@@ -64,7 +64,7 @@ def _units(param: Tensor) -> Tensor:
     """What 1 of compensation is worth for each local element."""
     values, info = _shards.local(param).detach(), torch.finfo(param.dtype)
     powers = (values.float().view(torch.int32) & 0x7F800000).view(torch.float32)
-    units: Tensor = (powers.clamp(min=info.tiny) * (info.eps / 256)).clamp(min=2.0**-126)
+    units: Tensor = (powers.clamp(min=info.tiny) * info.eps).clamp(min=2.0**-118) / 254
     return units
 
 
@@ -100,5 +100,5 @@ def narrowed(param: Tensor, wide: State) -> State:
         left_out = _shards.local(wide.pop("master_param")) - _shards.local(param).detach()
         codes = (left_out / _units(param)).round().nan_to_num_()
         # More than that is no rounding: the model's weights may be loaded after the optimizer's.
-        _shards.local(state["compensation"]).copy_(codes.clamp(-128, 127) * (codes.abs() <= 128))
+        _shards.local(state["compensation"]).copy_(codes * (codes.abs() <= 127))
     return wide | state

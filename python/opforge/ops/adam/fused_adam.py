@@ -263,6 +263,8 @@ class FusedAdam(Adam):
             return _lean.copied(param, saved, name)
         state = super()._loaded_state(param, saved, name)
         master = state.pop("master_param", param)
+        if self.stochastic_rounding:
+            state |= {key: state[key].to(param.dtype) for key in self._STATE_KEYS}
         if self._has_master(param):
             state["master_param"] = laid_like(
                 param, master, torch.float32, f"the saved master_param of {name}"

@@ -28,7 +28,7 @@ def to_hugging_face(state: Mapping[str, Tensor], model: torch.nn.Module) -> dict
     encoders: dict[str, Any] = {
         f"{name}.": layer._encoder
         for name, layer in model.named_modules()
-        if hasattr(layer, "_encoder")
+        if isinstance(getattr(type(layer), "_encoder", None), Encoder)
     }
     # A wrapper may have other names in its state than among its modules.
     usual = next(iter(encoders.values()), BERT)

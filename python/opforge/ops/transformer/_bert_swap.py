@@ -170,9 +170,12 @@ def _save_pretrained(
 
 def swap_layers(model: torch.nn.Module, overrides: dict[str, Any]) -> None:
     """A layer stays the same object, so the hooks on it stay too."""
+    found = list(_layers_in(model))
+    # Beside a BERT the others stay, so that such a model's saved optimizer state still fits it.
+    found = [each for each in found if each[1] is BERT] or found
     fused = {
         layer: (encoder, _fused(layer, encoder, config, overrides))
-        for layer, encoder, config in _layers_in(model)
+        for layer, encoder, config in found
     }
     if not fused:
         known = ", ".join(encoder.layer for encoder in ENCODERS[1:])
