@@ -143,7 +143,7 @@ def test_fp32_state_stays_fp32_and_a_resumed_run_is_identical(device, dtype, res
         ),
         (lambda saved: saved["state"][1].pop("exp_avg_sq"), "has no exp_avg_sq"),
         (lambda saved: saved["param_groups"][0]["params"].pop(), r"have \[1\] parameters"),
-        (lambda saved: saved["param_groups"][0].update(opforge_format=2), "format 2"),
+        (lambda saved: saved["param_groups"][0].update(opforge_format=3), "format 3"),
         (
             lambda saved: saved["param_groups"][0].update(amsgrad=True, maximize=False),
             "amsgrad=True",
