@@ -30,9 +30,7 @@ class AttentionLauncher::Call {
                                   [problem.width_index()]),
         kind_(problem.has_extras() ? 1 : 0),
         splits_(gradients == nullptr ? problem.most_splits() : 0),
-        is_fused_(gradients != nullptr && gradients->scores == nullptr &&
-                  problem.suits_fused_pass() &&
-                  path_of(loaded(family_.forward[0])) == attention::Path::wgmma) {}
+        is_fused_(gradients != nullptr && problem.suits_fused_pass() && has_fused_pass()) {}
 
   /// Compiles those that are missing, all at once.
   void load_kernels(std::vector<LazyKernel*> kernels = {}) const {
@@ -41,10 +39,16 @@ class AttentionLauncher::Call {
       add(family_.decode[kind_], family_.join_splits);
     } else if (gradients_ == nullptr) {
       add(family_.forward[kind_]);
-    } else if (is_fused_) {
-      add(family_.measure_rows, family_.backward_fused, family_.join_pieces);
     } else {
-      add(queries_kernel(), family_.backward_keys[kind_]);
+      // Language models train on many lengths, and a new one should not wait for a compile.
+      const bool needs_both =
+          !features().deterministic && problem_.may_suit_fused_pass() && has_fused_pass();
+      if (is_fused_ || needs_both) {
+        add(family_.measure_rows, family_.backward_fused, family_.join_pieces);
+      }
+      if (!is_fused_ || needs_both) {
+        add(queries_kernel(), family_.backward_keys[kind_]);
+      }
     }
     if (features().packed) {
       add(launcher_.list_packed_jobs_);
@@ -130,6 +134,10 @@ class AttentionLauncher::Call {
   [[nodiscard]] Stream stream() const { return problem_.options().stream; }
   [[nodiscard]] const LoadedKernel& loaded(const Kernel& kernel) const {
     return kernel->on(device_);
+  }
+  [[nodiscard]] bool has_fused_pass() const {
+    return gradients_->scores == nullptr &&
+           path_of(loaded(family_.forward[0])) == attention::Path::wgmma;
   }
   [[nodiscard]] const Kernel& queries_kernel() const {
     return family_.backward_queries[gradients_->scores != nullptr ? 1 : kind_];

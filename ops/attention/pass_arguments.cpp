@@ -190,6 +190,15 @@ void PassArguments::add_jobs(Arguments& arguments, Pass pass) const {
   // should last as long as its longest job, or that would run on alone.
   arguments.planes_together =
       std::min(static_cast<int>(std::ceil(multiprocessors_ * longest_share)), arguments.planes);
+  if (pass == Pass::fused) {
+    // A plane's Q, dO and sums of dQ are large with grouped heads. Jobs that take turns need more
+    // planes to keep busy.
+    constexpr std::int64_t cache_bytes = 50 << 20;
+    const std::int64_t bytes = 8 * problem_.group() * problem_.shape().queries * problem_.width();
+    const std::int64_t fitting =
+        std::max<std::int64_t>(cache_bytes / bytes, problem_.features().deterministic ? 9 : 3);
+    arguments.planes_together = narrow(std::min<std::int64_t>(arguments.planes_together, fitting));
+  }
 }
 
 }  // namespace opforge::internal

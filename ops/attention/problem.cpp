@@ -123,14 +123,18 @@ int AttentionProblem::most_splits() const {
       std::min<std::int64_t>({wanted, pieces(seen, shortest_split), attention::most_splits}));
 }
 
+bool AttentionProblem::may_suit_fused_pass() const {
+  return has_features_ && shape_.dtype != DType::fp32 && widest() <= attention::widest_fused &&
+         !options_.layout && !has_extras() && !has_ignored_keys();
+}
+
 bool AttentionProblem::suits_fused_pass() const {
   // Below it, the traffic for dQ in fp32 costs more than two products save.
   const std::int64_t shortest = widest() <= 64 ? 1536 : 3072;
   const std::int64_t usual =
       std::min(shape_.queries, shape_.keys) / (features_.packed ? sequences() : 1);
   const std::int64_t length = std::min<std::int64_t>(usual, std::int64_t{before()} + after());
-  return has_features_ && shape_.dtype != DType::fp32 && widest() <= attention::widest_fused &&
-         !options_.layout && !has_extras() && !has_ignored_keys() && length >= shortest;
+  return may_suit_fused_pass() && length >= shortest;
 }
 
 AttentionProblem::Scratch AttentionProblem::scratch() const {

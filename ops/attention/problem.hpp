@@ -67,6 +67,8 @@ class AttentionProblem {
   /// Into how many splits the keys go at most. It is 0 unless the call suits the decoding kernel.
   [[nodiscard]] int most_splits() const;
   [[nodiscard]] std::int64_t decoding_jobs() const;
+  /// Whether it would at some length, and whether it does at its own.
+  [[nodiscard]] bool may_suit_fused_pass() const;
   [[nodiscard]] bool suits_fused_pass() const;
 
   /// Where the parts of `AttentionFeatures::scratch` start, in floats, and its size.

@@ -135,16 +135,39 @@ class Pass {
                               arguments);
   }
 
+  /// Of the vocabulary.
+  struct Part {
+    std::int64_t first;
+    Gemm::Sizes sizes;
+    const void* weight;
+    void* logits;
+  };
+
+  /// A size that is no multiple of 8, as GPT-2's, makes cuBLASLt up to 50 times slower. So the last
+  /// few words have GEMMs of their own.
+  void for_each_part(const auto& visit) const {
+    const std::int64_t whole = settings_.vocabulary / 8 * 8;
+    for (const auto& [first, end] :
+         {std::pair<std::int64_t, std::int64_t>(0, whole), {whole, settings_.vocabulary}}) {
+      if (end > first) {
+        visit(Part{first,
+                   {settings_.hidden, end - first, parts_.stride},
+                   static_cast<const std::byte*>(tensors_.weight) + first * row_bytes(),
+                   at<void>(parts_.logits + first * element_size(settings_.dtype))});
+      }
+    }
+  }
+
   void score_chunk(LazyKernel& kernel, std::int64_t first, std::int64_t tokens) const {
     const Gemm gemm(device_, settings_.dtype, tokens, tensors_.workspace, settings_.stream);
-    const Gemm::Sizes sizes{settings_.hidden, settings_.vocabulary, parts_.stride};
     const void* input = static_cast<const std::byte*>(tensors_.input) + first * row_bytes();
-    void* logits = at<void>(parts_.logits);
     const int of_loss_stride = sums() || tensors_.of_loss == nullptr ? 0 : 1;
-    gemm.forward(sizes, logits, input, tensors_.weight, nullptr);
+    for_each_part([&](const Part& part) {
+      gemm.forward(part.sizes, part.logits, input, part.weight, nullptr);
+    });
     launch(kernel, tokens,
            cross_entropy::ScoreArguments{
-               .logits = logits,
+               .logits = at<void>(parts_.logits),
                .stride = parts_.stride,
                .labels = labels() + first,
                .ignore_index = settings_.ignore_index,
@@ -157,13 +180,16 @@ class Pass {
                .softcap = static_cast<float>(settings_.softcap),
                .z_loss = static_cast<float>(settings_.z_loss),
                .wants_gradients = tensors_.of_input != nullptr || tensors_.of_weight != nullptr});
-    if (tensors_.of_input != nullptr) {
-      gemm.of_input(sizes, static_cast<std::byte*>(tensors_.of_input) + first * row_bytes(), logits,
-                    tensors_.weight);
-    }
-    if (tensors_.of_weight != nullptr) {
-      gemm.of_weight(sizes, tensors_.of_weight, logits, input, first > 0);
-    }
+    for_each_part([&](const Part& part) {
+      if (auto* of_input = static_cast<std::byte*>(tensors_.of_input)) {
+        gemm.of_input(part.sizes, of_input + first * row_bytes(), part.logits, part.weight,
+                      part.first > 0);
+      }
+      if (auto* of_weight = static_cast<std::byte*>(tensors_.of_weight)) {
+        gemm.of_weight(part.sizes, of_weight + part.first * row_bytes(), part.logits, input,
+                       first > 0);
+      }
+    });
   }
 
   const CrossEntropySettings& settings_;

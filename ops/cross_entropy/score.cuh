@@ -13,6 +13,29 @@ using device::warp_threads;
 /// Finite, so that a difference of two is never NaN.
 inline constexpr float lowest_logit = -3e38F;
 
+/// The GPU's own is within 2^-11, which is less than a logit of 16 bits has been rounded by.
+template <typename T>
+__device__ float tanh_for(float x) {
+#if OPFORGE_SM >= 75
+  if constexpr (sizeof(T) == 2) {
+    float result = 0;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+  } else {
+    return tanhf(x);
+  }
+#else
+  return tanhf(x);
+#endif
+}
+
+/// What is below 2^-126 becomes 0, which spares `__expf` three instructions.
+__device__ inline float exponential(float x) {
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
+  return result;
+}
+
 /// One token's logits, which a block takes.
 template <typename T, bool IsCapped>
 class Logits {
@@ -78,11 +101,8 @@ class Logits {
   [[nodiscard]] __device__ float capped(float logit) const {
     if constexpr (!IsCapped) {
       return logit;
-    } else if constexpr (sizeof(T) == 4) {
-      return cap_ * tanhf(logit * inverse_cap_);
     } else {
-      // Its error is 2^-22 of the cap, where the GPU's own tanh has 2^-11.
-      return cap_ - __fdividef(2 * cap_, 1 + __expf(2 * inverse_cap_ * logit));
+      return cap_ * tanh_for<T>(logit * inverse_cap_);
     }
   }
 
@@ -100,7 +120,7 @@ struct Summary {
 
   __device__ void raise_to(float value) {
     const float raised = fmaxf(largest, value);
-    exponentials *= __expf(largest - raised);
+    exponentials *= exponential(largest - raised);
     largest = raised;
   }
   __device__ void join_warp() {
@@ -139,7 +159,7 @@ __device__ Summary summary_of(const Logits<T, IsCapped>& logits) {
     }
     summary.raise_to(largest);
     summary.exponentials +=
-        total(each([&](int at) { return __expf(values[at] - summary.largest); }));
+        total(each([&](int at) { return exponential(values[at] - summary.largest); }));
   });
   summary.join_block();
   return summary;
@@ -188,8 +208,9 @@ __device__ void score_token(const ScoreArguments& arguments) {
   const float for_label = -factor * (1 - arguments.smoothing);
   // Going backwards, it first meets what the caches still hold.
   logits.template sweep<true>([&](int word, const Floats& values) {
-    Floats gradients = each(
-        [&](int at) { return __expf(values[at] - summary.largest) * per_exponential + for_all; });
+    Floats gradients = each([&](int at) {
+      return exponential(values[at] - summary.largest) * per_exponential + for_all;
+    });
     if (const auto place = static_cast<unsigned>(label - word); place < vector_size) {
       add_to(gradients, each([&](int at) { return at == place ? for_label : 0; }));
     }

@@ -21,9 +21,17 @@ class Row {
   }
   [[nodiscard]] __device__ Floats load(int column) const {
     if constexpr (Whole) {
-      return Vector<T>::load(data_ + column, 0, has(column)).widened();
+      return fetch_whole(column).widened();
     } else {
       return each([&](int at) { return has(column, at) ? to_float(data_[column + at]) : 0; });
+    }
+  }
+  /// For a caller that has more loads to start before it waits for this one.
+  [[nodiscard]] __device__ auto fetch(int column) const {
+    if constexpr (Whole) {
+      return fetch_whole(column);
+    } else {
+      return Widened{load(column)};
     }
   }
   __device__ void store(int column, const Floats& values) const {
@@ -48,6 +56,16 @@ class Row {
   }
 
  private:
+  struct Widened {
+    Floats floats;
+
+    [[nodiscard]] __device__ Floats widened() const { return floats; }
+  };
+
+  [[nodiscard]] __device__ Vector<T> fetch_whole(int column) const {
+    return Vector<T>::load(data_ + column, 0, has(column));
+  }
+
   T* data_;
   int width_;
 };

@@ -10,26 +10,28 @@ template <typename T, bool Centres, bool Whole>
 __global__ void __launch_bounds__(most_threads, 1) forward(const ForwardArguments arguments) {
   for (Team<T, Whole> team(arguments.problem); !team.is_done(); team.advance()) {
     const auto input = team.row_of(arguments.input);
-    const auto values_at = [&](int column) {
+    const auto values_at = team.kept([&](int column) {
       Floats values = input.load(column);
       add_to(values, team.row_of(arguments.residual).load(column));
       // The backward pass will see the sum rounded.
-      return device::Vector<T>::rounded(values).widened();
-    };
-    team.sweep([&](int column, int /*vector*/) {
-      team.next_row_of(arguments.input).prefetch(column);
-      team.next_row_of(arguments.residual).prefetch(column);
+      return device::Vector<T>::rounded(values);
     });
+    // One row alone is too little in flight. With two, a prefetch only slows the loads.
+    if (arguments.residual == nullptr) {
+      team.sweep(
+          [&](int column, int /*vector*/) { team.next_row_of(arguments.input).prefetch(column); });
+    }
 
     float mean[1] = {};
     if constexpr (Centres) {
-      team.sweep([&](int column, int /*vector*/) { mean[0] += total(values_at(column)); });
+      team.sweep(
+          [&](int column, int vector) { mean[0] += total(values_at(column, vector).widened()); });
       team.average(mean);
     }
     // The deviation is taken from the mean, so that a large mean cannot spoil it.
     float variance[1] = {};
-    team.sweep([&](int column, int /*vector*/) {
-      const Floats values = values_at(column);
+    team.sweep([&](int column, int vector) {
+      const Floats values = values_at(column, vector).widened();
       variance[0] += total(each([&](int at) {
         const float deviation = !Centres || input.has(column, at) ? values[at] - mean[0] : 0;
         return deviation * deviation;
@@ -41,8 +43,8 @@ __global__ void __launch_bounds__(most_threads, 1) forward(const ForwardArgument
       arguments.moments[team.index()] = {mean[0], inverse_deviation};
     }
 
-    team.sweep([&](int column, int /*vector*/) {
-      const Floats values = values_at(column);
+    team.sweep([&](int column, int vector) {
+      const Floats values = values_at(column, vector).widened();
       const Floats weights = team.weights(column);
       Floats results =
           each([&](int at) { return (values[at] - mean[0]) * inverse_deviation * weights[at]; });
@@ -70,11 +72,6 @@ __global__ void __launch_bounds__(most_threads, 1) backward(const BackwardArgume
         return (values[at] - (Centres ? moments.mean : 0)) * moments.inverse_deviation;
       });
     };
-    team.sweep([&](int column, int /*vector*/) {
-      team.next_row_of(arguments.normalized).prefetch(column);
-      team.next_row_of(arguments.of_output).prefetch(column);
-      team.next_row_of(arguments.of_sum).prefetch(column);
-    });
 
     float means[Centres ? 2 : 1] = {};
     team.sweep([&](int column, int vector) {
@@ -91,6 +88,7 @@ __global__ void __launch_bounds__(most_threads, 1) backward(const BackwardArgume
     });
     team.average(means);
 
+    // The sums leave no registers for the row, so it is read again, from the L1 cache.
     team.sweep([&](int column, int /*vector*/) {
       const Floats bypass = team.row_of(arguments.of_sum).load(column);
       const Floats gradient = team.row_of(arguments.of_output).load(column);

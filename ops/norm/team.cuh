@@ -13,8 +13,6 @@ using device::warp_threads;
 
 /// The threads that share a row: a block's x. They are whole warps, or a power of two below that.
 ///
-/// A team sweeps a row several times. It prefetches its next row into the L2 cache, and the later
-/// sweeps read the L1 cache. So the registers hold no row, and one kernel serves every width.
 /// `Whole` also promises that a row has at most `usual_vectors` for each thread.
 template <typename T, bool Whole>
 class Team {
@@ -56,6 +54,20 @@ class Team {
 #pragma unroll 1
     for (int vector = usual_vectors; !Whole && column(vector) < problem_.width; ++vector) {
       visit(column(vector), usual_vectors);
+    }
+  }
+
+  /// Returns a function of a sweep's two arguments that gives `make(column)`. With `Whole`, that is
+  /// worked out now and kept in registers. Otherwise each sweep does it again, from the L1 cache.
+  template <typename Make>
+  __device__ auto kept(const Make& make) const {
+    if constexpr (Whole) {
+      static_assert(usual_vectors == 2);
+      return [first = make(column(0)), second = make(column(1))](int /*column*/, int vector) {
+        return vector == 0 ? first : second;
+      };
+    } else {
+      return [make](int column, int /*vector*/) { return make(column); };
     }
   }
 

@@ -4,7 +4,12 @@
 
 namespace opforge::rotary {
 
-inline constexpr int block_threads = 256;
+inline constexpr int block_threads = 128;
+
+/// So many heads share one read of the tables.
+constexpr int heads_together(unsigned long element_bytes, bool is_whole) {
+  return is_whole ? static_cast<int>(8 / element_bytes) : 1;
+}
 
 struct Heads {
   const void* data;
@@ -22,11 +27,13 @@ struct Arguments {
   const void* sin;
   long long table_batch_stride;
   long long table_token_stride;
-  /// A row is one head of one token. A token's rows are its queries, and then its keys.
-  unsigned rows;
+  /// Of heads that go together: in all, for each token, and for its queries, which come first.
+  unsigned groups;
+  unsigned token_groups;
+  unsigned query_groups;
   unsigned length;
-  unsigned q_heads;
-  unsigned all_heads;
+  int q_heads;
+  int k_heads;
   int head_size;
   int pairs;
   bool has_column_per_pair;

@@ -64,23 +64,28 @@ void RotaryLauncher::rotate(const RotarySettings& settings, const RotaryTables& 
         is_whole(tensor.data, {tensor.batch_stride, tensor.head_stride, tensor.token_stride});
     return rotary::Heads{tensor.data, tensor.batch_stride, tensor.head_stride, tensor.token_stride};
   };
-  const rotary::Arguments arguments{.q = checked("q.input", q.input, q.heads),
-                                    .k = checked("k.input", k.input, k.heads),
-                                    .rotated_q = checked("q.output", q.output, q.heads),
-                                    .rotated_k = checked("k.output", k.output, k.heads),
-                                    .cos = tables.cos,
-                                    .sin = tables.sin,
-                                    .table_batch_stride = tables.batch_stride,
-                                    .table_token_stride = tables.token_stride,
-                                    .rows = static_cast<unsigned>(rows),
-                                    .length = static_cast<unsigned>(settings.length),
-                                    .q_heads = static_cast<unsigned>(q.heads),
-                                    .all_heads = static_cast<unsigned>(q.heads + k.heads),
-                                    .head_size = static_cast<int>(settings.head_size),
-                                    .pairs = static_cast<int>(pairs),
-                                    .has_column_per_pair = tables.columns == pairs,
-                                    .fp32_tables = tables.fp32,
-                                    .is_backward = is_backward};
+  rotary::Arguments arguments{.q = checked("q.input", q.input, q.heads),
+                              .k = checked("k.input", k.input, k.heads),
+                              .rotated_q = checked("q.output", q.output, q.heads),
+                              .rotated_k = checked("k.output", k.output, k.heads),
+                              .cos = tables.cos,
+                              .sin = tables.sin,
+                              .table_batch_stride = tables.batch_stride,
+                              .table_token_stride = tables.token_stride,
+                              .length = static_cast<unsigned>(settings.length),
+                              .q_heads = static_cast<int>(q.heads),
+                              .k_heads = static_cast<int>(k.heads),
+                              .head_size = static_cast<int>(settings.head_size),
+                              .pairs = static_cast<int>(pairs),
+                              .has_column_per_pair = tables.columns == pairs,
+                              .fp32_tables = tables.fp32,
+                              .is_backward = is_backward};
+  const int together = rotary::heads_together(element_size(settings.dtype), all_whole);
+  arguments.query_groups = static_cast<unsigned>(pieces(q.heads, together));
+  arguments.token_groups =
+      arguments.query_groups + static_cast<unsigned>(pieces(k.heads, together));
+  arguments.groups =
+      static_cast<unsigned>(settings.batch * settings.length * arguments.token_groups);
   const int device = placement.device(settings.stream);
   const DeviceScope scope(device);
   const std::int64_t per_row = pieces(settings.head_size, 2 * vector_size);
@@ -88,7 +93,7 @@ void RotaryLauncher::rotate(const RotarySettings& settings, const RotaryTables& 
   const std::int64_t down = rotary::block_threads / across;
   (settings.interleaved ? interleaved_ : halves_)
       .on(device, settings.dtype, all_whole)
-      .launch({.grid = {pieces(rows, down), pieces(per_row, across)},
+      .launch({.grid = {pieces(arguments.groups, down), pieces(per_row, across)},
                .block = {across, down},
                .stream = settings.stream},
               arguments);

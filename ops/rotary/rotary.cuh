@@ -15,93 +15,129 @@ struct Pairs {
   Floats second;
 };
 
-/// `part(start, width)` gives a part of the row. `pair` is the first of the 8.
-template <bool Interleaved, typename Part>
-__device__ Pairs load_pairs(const Arguments& arguments, const Part& part, int pair) {
-  if constexpr (!Interleaved) {
-    return {part(0, arguments.pairs).load(pair), part(arguments.pairs, arguments.pairs).load(pair)};
-  } else {
-    const auto row = part(0, 2 * arguments.pairs);
-    const Floats both[2] = {row.load(2 * pair), row.load(2 * pair + vector_size)};
-    return {each([&](int at) { return both[at / 4][at % 4 * 2]; }),
-            each([&](int at) { return both[at / 4][at % 4 * 2 + 1]; })};
+/// Where a thread's 8 pairs lie in a row: in two vectors, each within a part of the row.
+template <bool Interleaved>
+struct Pairing {
+  /// Of the row, and the thread's first.
+  int pairs;
+  int pair;
+
+  [[nodiscard]] __device__ int start(int half) const { return Interleaved ? 0 : half * pairs; }
+  [[nodiscard]] __device__ int width() const { return Interleaved ? 2 * pairs : pairs; }
+  [[nodiscard]] __device__ int column(int half) const {
+    return Interleaved ? 2 * pair + half * vector_size : pair;
   }
+
+  __device__ static Pairs paired(const Floats& left, const Floats& right) {
+    const auto every_other = [&](int first) {
+      return each([&](int at) { return (at < 4 ? left : right)[at % 4 * 2 + first]; });
+    };
+    return Interleaved ? Pairs{every_other(0), every_other(1)} : Pairs{left, right};
+  }
+  __device__ static Floats vector_of(const Pairs& pairs, int half) {
+    return each([&](int at) {
+      const bool is_first = (Interleaved ? at % 2 : half) == 0;
+      return (is_first ? pairs.first : pairs.second)[Interleaved ? half * 4 + at / 2 : at];
+    });
+  }
+};
+
+/// Some heads of one token, all of q or all of k. A row past the last head is empty.
+template <typename T, bool Whole>
+class HeadRows {
+ public:
+  __device__ HeadRows(const Heads& heads, unsigned batch, unsigned token, int first, int count)
+      : data_(heads.data),
+        first_(batch * heads.batch_stride + token * heads.token_stride + first * heads.head_stride),
+        stride_(heads.head_stride),
+        count_(count) {}
+
+  [[nodiscard]] __device__ device::Row<T, Whole> part(int nth, int start, int width) const {
+    return {data_, first_ + nth * stride_ + start, nth < count_ ? width : 0};
+  }
+
+ private:
+  const void* data_;
+  long long first_;
+  long long stride_;
+  int count_;
+};
+
+template <typename T, bool Whole, bool Interleaved>
+__device__ Pairs table_at(const Arguments& arguments, const void* table, long long first,
+                          const Pairing<Interleaved>& pairing) {
+  const auto load = [&](int start, int width, int column) {
+    return device::ParameterRow<T, Whole>{table, first + start, width, arguments.fp32_tables}.load(
+        column);
+  };
+  if (arguments.has_column_per_pair) {
+    const Floats values = load(0, pairing.pairs, pairing.pair);
+    return {values, values};
+  }
+  return pairing.paired(load(pairing.start(0), pairing.width(), pairing.column(0)),
+                        load(pairing.start(1), pairing.width(), pairing.column(1)));
 }
 
-template <bool Interleaved, typename Part>
-__device__ void store_pairs(const Arguments& arguments, const Part& part, int pair,
-                            const Pairs& pairs) {
-  if constexpr (!Interleaved) {
-    part(0, arguments.pairs).store(pair, pairs.first);
-    part(arguments.pairs, arguments.pairs).store(pair, pairs.second);
-  } else {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      part(0, 2 * arguments.pairs).store(2 * pair + half * vector_size, each([&](int at) {
-                                           return (at % 2 == 0 ? pairs.first
-                                                               : pairs.second)[half * 4 + at / 2];
-                                         }));
-    }
-  }
+/// The backward pass multiplies by the transpose. A pair's two sines need not be equal.
+__device__ inline Pairs signed_sines(const Pairs& sin, bool is_backward) {
+  return {each([&](int at) { return is_backward ? sin.second[at] : -sin.first[at]; }),
+          each([&](int at) { return is_backward ? -sin.first[at] : sin.second[at]; })};
 }
 
-/// A thread takes 8 pairs of a row, and 16 of the elements that are not rotated. `Whole` also
-/// covers each half of a row's rotated part.
+/// In a group of heads, a thread takes 8 pairs of each, and 16 of the elements that are not
+/// rotated. `Whole` also covers each half of a row's rotated part.
 template <typename T, bool Interleaved, bool Whole>
-__global__ void __launch_bounds__(block_threads, Whole ? (Interleaved ? 3 : 4) : 2)
-    rotate(const Arguments arguments) {
-  const unsigned row = blockIdx.x * blockDim.y + threadIdx.y;
-  if (row >= arguments.rows) {
+__global__ void __launch_bounds__(block_threads, Whole ? 4 : 1) rotate(const Arguments arguments) {
+  constexpr int together = heads_together(sizeof(T), Whole);
+  const unsigned index = blockIdx.x * blockDim.y + threadIdx.y;
+  if (index >= arguments.groups) {
     return;
   }
-  const unsigned head = row % arguments.all_heads;
-  const unsigned token = row / arguments.all_heads % arguments.length;
-  const unsigned batch = row / arguments.all_heads / arguments.length;
-  const auto row_of = [&](const Heads& q, const Heads& k) {
-    const bool is_query = head < arguments.q_heads;
-    const auto first_in = [&](const Heads& heads, unsigned index) {
-      return batch * heads.batch_stride + token * heads.token_stride + index * heads.head_stride;
-    };
-    const void* data = is_query ? q.data : k.data;
-    const long long first = is_query ? first_in(q, head) : first_in(k, head - arguments.q_heads);
-    return [=](int start, int width) { return device::Row<T, Whole>(data, first + start, width); };
-  };
-  const auto table_at = [&](const void* table, int pair) {
-    const long long first =
-        batch * arguments.table_batch_stride + token * arguments.table_token_stride;
-    const auto part = [&](int start, int width) {
-      return device::ParameterRow<T, Whole>{table, first + start, width, arguments.fp32_tables};
-    };
-    if (arguments.has_column_per_pair) {
-      const Floats values = part(0, arguments.pairs).load(pair);
-      return Pairs{values, values};
-    }
-    return load_pairs<Interleaved>(arguments, part, pair);
-  };
-  const auto input = row_of(arguments.q, arguments.k);
-  const auto output = row_of(arguments.rotated_q, arguments.rotated_k);
-  const auto pair = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * vector_size;
+  const unsigned group = index % arguments.token_groups;
+  const unsigned token = index / arguments.token_groups % arguments.length;
+  const unsigned batch = index / arguments.token_groups / arguments.length;
+  const bool is_query = group < arguments.query_groups;
+  const auto head = static_cast<int>(is_query ? group : group - arguments.query_groups) * together;
+  const int count = (is_query ? arguments.q_heads : arguments.k_heads) - head;
+  using Rows = HeadRows<T, Whole>;
+  const Rows input = is_query ? Rows(arguments.q, batch, token, head, count)
+                              : Rows(arguments.k, batch, token, head, count);
+  const Pairing<Interleaved> pairing{
+      arguments.pairs, static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * vector_size};
 
-  if (pair < arguments.pairs) {
-    const Pairs x = load_pairs<Interleaved>(arguments, input, pair);
-    const Pairs cos = table_at(arguments.cos, pair);
-    const Pairs sin = table_at(arguments.sin, pair);
-    // The backward pass multiplies by the transpose. A pair's two sines need not be equal.
-    const bool back = arguments.is_backward;
-    store_pairs<Interleaved>(arguments, output, pair,
-                             {each([&](int at) {
-                                return x.first[at] * cos.first[at] +
-                                       x.second[at] * (back ? sin.second[at] : -sin.first[at]);
-                              }),
-                              each([&](int at) {
-                                return x.second[at] * cos.second[at] +
-                                       x.first[at] * (back ? -sin.first[at] : sin.second[at]);
-                              })});
+  decltype(input.part(0, 0, 0).fetch(0)) fetched[together][2];
+#pragma unroll
+  for (int at = 0; at < 2 * together; ++at) {
+    fetched[at / 2][at % 2] =
+        input.part(at / 2, pairing.start(at % 2), pairing.width()).fetch(pairing.column(at % 2));
   }
-  const int rest = arguments.head_size - 2 * arguments.pairs;
+  const long long angles =
+      batch * arguments.table_batch_stride + token * arguments.table_token_stride;
+  const Pairs cos = table_at<T, Whole>(arguments, arguments.cos, angles, pairing);
+  const Pairs sin = signed_sines(table_at<T, Whole>(arguments, arguments.sin, angles, pairing),
+                                 arguments.is_backward);
+
+  const Rows output = is_query ? Rows(arguments.rotated_q, batch, token, head, count)
+                               : Rows(arguments.rotated_k, batch, token, head, count);
+#pragma unroll
+  for (int nth = 0; nth < together; ++nth) {
+    const Pairs x = pairing.paired(fetched[nth][0].widened(), fetched[nth][1].widened());
+    const Pairs rotated{
+        each([&](int at) { return x.first[at] * cos.first[at] + x.second[at] * sin.first[at]; }),
+        each([&](int at) { return x.second[at] * cos.second[at] + x.first[at] * sin.second[at]; })};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      output.part(nth, pairing.start(half), pairing.width())
+          .store(pairing.column(half), pairing.vector_of(rotated, half));
+    }
+  }
+
+  const int start = 2 * arguments.pairs;
+  const int rest = arguments.head_size - start;
 #pragma unroll 1
-  for (int column = 2 * pair; column < min(2 * (pair + vector_size), rest); column += vector_size) {
-    output(2 * arguments.pairs, rest).store(column, input(2 * arguments.pairs, rest).load(column));
+  for (int at = 0; at < 2 * together && rest > 0; ++at) {
+    const int column = 2 * pairing.pair + at % 2 * vector_size;
+    output.part(at / 2, start, rest).store(column, input.part(at / 2, start, rest).load(column));
   }
 }
 

@@ -54,7 +54,8 @@ def model_of(family="llama", **changes):
 def batch_of(device, length=70):
     tokens = torch.randint(1, SIZES["vocab_size"], (2, length), device=device)
     mask = torch.ones_like(tokens)
-    mask[0, length // 2 :] = 0
+    # With more padding than a window, eager attention in float64 gives NaN.
+    mask[0, length - 20 :] = 0
     return {"input_ids": tokens, "attention_mask": mask, "labels": tokens.where(mask > 0, -100)}
 
 

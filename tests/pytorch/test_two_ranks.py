@@ -11,6 +11,7 @@ def on_two_ranks(folder, script, device, *arguments):
     run = without_compilers(folder)
     env = only(device) | {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "OMP_NUM_THREADS": "1"}
     env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    env |= {"PYTHONFAULTHANDLER": "1"}
     command = [sys.executable, Path(__file__).parent / "scripts" / script, device, *arguments]
     with ThreadPoolExecutor() as pool:
         first, _ = pool.map(lambda rank: run(*command, RANK=rank, **env), "01")

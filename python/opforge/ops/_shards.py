@@ -32,10 +32,26 @@ def local(tensor: Any) -> Any:
     return local_tensor(tensor) if is_dtensor(tensor) else tensor
 
 
+def _gathered(part: Tensor, axis: int, size: int, group: Any) -> Tensor:
+    """Unlike `full_tensor`, this works on a GPU over gloo too."""
+    part = part.detach().movedim(axis, 0)
+    room = part.new_empty(group.size(), math.ceil(size / group.size()), *part.shape[1:])
+    own = torch.zeros_like(room[0])
+    own[: len(part)] = part
+    distributed.all_gather(list(room), own, group=group)
+    return room.flatten(0, 1)[:size].movedim(0, axis)
+
+
 def whole(part: Tensor, like: Any) -> Tensor:
     """The tensor of which each rank has a `part`, sharded as `like` is."""
     if not is_dtensor(like):
         return part
+    sharded = [(at, each) for at, each in enumerate(like.placements) if not each.is_replicate()]
+    if len(sharded) == 1 and type(sharded[0][1]) is _dtensors().Shard:
+        ((at, placement),) = sharded
+        return _gathered(
+            part, placement.dim, like.shape[placement.dim], like.device_mesh.get_group(at)
+        )
     result: Tensor = (
         _dtensors()
         .DTensor.from_local(

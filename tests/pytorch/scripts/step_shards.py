@@ -17,14 +17,14 @@ from torch.distributed.checkpoint.state_dict import (
     get_optimizer_state_dict,
     set_optimizer_state_dict,
 )
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 device, folder = sys.argv[1:]
 distributed.init_process_group("gloo")
 if device == "cuda":
     torch.cuda.set_device(0)
-rank, mesh = distributed.get_rank(), init_device_mesh(device, (2,))
+rank, mesh = distributed.get_rank(), DeviceMesh.from_group(distributed.group.WORLD, device)
 # Uneven, empty on the second rank, replicated, and by columns.
 PLACES = [((129, 64), Shard(0)), ((1, 40), Shard(0)), ((7, 5), Replicate()), ((6, 33), Shard(1))]
 adam = functools.partial(FusedAdam, weight_decay=0.1)

@@ -8,7 +8,7 @@ import opforge
 import torch
 from opforge.ops.adam import DeepSpeedCPUAdam, FusedAdam
 from torch import distributed
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -20,7 +20,7 @@ if device == "cuda":
     torch.cuda.set_device(0)
 else:
     accelerated.stand_in()
-rank, mesh = distributed.get_rank(), init_device_mesh(device, (2,))
+rank, mesh = distributed.get_rank(), DeviceMesh.from_group(distributed.group.WORLD, device)
 torch.manual_seed(0)
 start = accelerated.model_of("qwen3").to(device)
 batches = torch.randint(1, 200, (3, 2, 40), device=device)

@@ -147,7 +147,7 @@ class FusedAdam(Adam):
             raise RuntimeError("to capture FusedAdam.step in a CUDA graph, pass capturable=True")
         batches = self._batches(
             gpu=True,
-            with_masters=self.master_weights or self.eight_bit_state,
+            with_masters=bool(self.master_weights or self.eight_bit_state),
             make_counter=_counter if counts_on_gpu else None,
             random_offsets=_random_offsets(originals)
             if self.stochastic_rounding or self.eight_bit_state
