@@ -53,6 +53,7 @@ __device__ void* memcpy(void*, const void*, size_t);
 __device__ long long min(long long, long long);
 __device__ long long max(long long, long long);
 __device__ int min(int, int), max(int, int);
+__device__ unsigned max(unsigned, unsigned);
 __device__ unsigned atomicAdd(unsigned*, unsigned), atomicMax(unsigned*, unsigned);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 template <typename T>
@@ -64,7 +65,7 @@ __device__ size_t __cvta_generic_to_shared(const void*);
 __device__ float __fdividef(float, float), __fmul_rn(float, float), __log2f(float);
 __device__ float __fmaf_rn(float, float, float), __frcp_rn(float), __expf(float), erff(float);
 
-__device__ bool isinf(float), isnan(float);
+__device__ bool isinf(float), isnan(float), isfinite(float);
 __device__ float __saturatef(float), ceilf(float), cosf(float), exp10f(float), exp2f(float),
     expf(float), expm1f(float), fabsf(float), floorf(float), log10f(float), log1pf(float),
     log2f(float), logf(float), rintf(float), rsqrtf(float), sinf(float), sqrtf(float), tanhf(float),

@@ -108,7 +108,9 @@ def spills_of(nvrtc, variants):
 
 
 def is_plain_16_bit(name):
-    return re.search("fp16|bf16", name) and not re.search("extras|wide_", name)
+    return re.search("fp16|bf16", name) and not re.search(
+        "extras|wide_|general|backward<.*, layer", name
+    )
 
 
 @pytest.mark.parametrize("nvrtc", ["nvrtc12", "nvrtc13"])

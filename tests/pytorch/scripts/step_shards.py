@@ -1,6 +1,7 @@
 """On each of two ranks: optimizers over shards must match the same ones over whole tensors."""
 
 import functools
+import os
 import sys
 import types
 import warnings
@@ -137,4 +138,7 @@ if device == "cuda":
         check_plain_shards(clipping)
         check_warning_of_fsdp1(clipping)
 print("matched")
-distributed.destroy_process_group()
+distributed.barrier()
+sys.stdout.flush()
+# A thread of gloo's may still want Python while that shuts down, which aborts.
+os._exit(0)

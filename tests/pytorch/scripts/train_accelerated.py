@@ -1,6 +1,7 @@
 """On each of two ranks: an accelerated model, wrapped each way, must train as one plain process."""
 
 import copy
+import os
 import sys
 from pathlib import Path
 
@@ -60,6 +61,9 @@ def wrapped(model, way):
         }
         if way == "zero3":
             settings["zero_optimization"]["stage3_param_persistence_threshold"] = 0
+            # Over gloo on a GPU, its defaults change a plain model's losses too.
+            settings["zero_optimization"]["reduce_scatter"] = False
+            settings["communication_data_type"] = "fp32"
         return deepspeed.initialize(model=model, optimizer=adam(model), config=settings)[0], None
     if way == "ddp":
         return torch.nn.parallel.DistributedDataParallel(model), adam(model)
@@ -78,4 +82,7 @@ for each_way in ways:
     distributed.all_reduce(found)
     torch.testing.assert_close(found / 2, expected, rtol=1e-5, atol=0)
     print("matched", each_way)
-distributed.destroy_process_group()
+distributed.barrier()
+sys.stdout.flush()
+# A thread of gloo's may still want Python while that shuts down, which aborts.
+os._exit(0)
