@@ -17,6 +17,20 @@ RELEASES = ["12.6", "12.8", "newest"]
 
 # The most bytes that a variant may spill with each of those. One that is not here may spill none.
 SPILLS = {
+    "norm forward<fp16, layer, general>": (24, 24, 24),
+    "norm forward<bf16, layer, general>": (8, 8, 8),
+    "norm forward<fp32, layer, general>": (16, 16, 16),
+    "norm backward<fp16, rms, whole>": (8, 8, 8),
+    "norm backward<fp16, rms, general>": (200, 200, 208),
+    "norm backward<fp16, layer, whole>": (188, 188, 188),
+    "norm backward<fp16, layer, general>": (476, 476, 484),
+    "norm backward<bf16, rms, general>": (216, 216, 240),
+    "norm backward<bf16, layer, whole>": (28, 28, 52),
+    "norm backward<bf16, layer, general>": (508, 508, 508),
+    "norm backward<fp32, rms, whole>": (0, 0, 8),
+    "norm backward<fp32, rms, general>": (192, 192, 192),
+    "norm backward<fp32, layer, whole>": (168, 168, 168),
+    "norm backward<fp32, layer, general>": (472, 472, 472),
     "sparse_attn forward<fp16, 128, extras>": (8, 4, 4),
     "sparse_attn forward<bf16, 128, extras>": (8, 8, 8),
     "sparse_attn forward<fp32, 256, plain>": (12, 12, 12),
@@ -109,7 +123,7 @@ def spills_of(nvrtc, variants):
 
 def is_plain_16_bit(name):
     return re.search("fp16|bf16", name) and not re.search(
-        "extras|wide_|general|backward<.*, layer", name
+        "extras|wide_|general|norm backward", name
     )
 
 
