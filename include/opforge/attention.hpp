@@ -163,7 +163,8 @@ struct AttentionFeatures {
   /// A query attends to so many keys before and after its diagonal.
   std::optional<std::int64_t> window_left{};
   std::optional<std::int64_t> window_right{};
-  /// Unless 0, a scaled score s becomes softcap * tanh(s / softcap) before anything is added.
+  /// Unless 0, a scaled score s becomes softcap * tanh(s / softcap) before anything is added. In a
+  /// 16-bit type it is at most 4,096.
   double softcap = 0;
   /// By sequence and head. A score loses the slope times its distance from the diagonal.
   const float* alibi_slopes = nullptr;

@@ -67,7 +67,7 @@ struct LeanState {
         scales.count != (param.count + 31) / 32) {
       throw nb::value_error(
           (scales.name.text() +
-           " must be contiguous, on the parameter's device, with an element for each 32 of its")
+           " must be contiguous and on the parameter's device, with one scale for each 32 elements")
               .c_str());
     }
     return scales.data;

@@ -48,3 +48,22 @@ def test_one_graph_makes_every_step(device, index):
     torch.testing.assert_close(
         ours.state_dict()["state"], eager.state_dict()["state"], rtol=0, atol=0
     )
+
+
+def test_what_a_loss_scaler_sets_reaches_the_step():
+    seen = []
+
+    class Watching(DeepSpeedCPUAdam):
+        def _update(self, *arguments):
+            seen.append(self.found_inf.item())
+
+    optimizer = Watching(random_params([3], torch.float32, "cpu"))
+    give_grads(optimizer.param_groups[0]["params"])
+
+    def step(flag):
+        optimizer.found_inf = flag
+        optimizer.step()
+        del optimizer.found_inf
+
+    torch.compile(step, backend="eager")(torch.ones(()))
+    assert seen == [1]

@@ -105,10 +105,13 @@ class Optimizer(torch.optim.Optimizer):
     def _step(self, closure: Closure | None, *arguments: Any) -> Any:
         """What every class's ``step`` is. `arguments` are for ``_update``."""
         loss = evaluate(closure)
-        if torch.compiler.is_compiling():
-            _traced_step.trace(self._handle, self.param_groups)
-        else:
+        if not torch.compiler.is_compiling():
             _stand_ins.update(self, arguments)
+        elif arguments or hasattr(self, "found_inf"):
+            # The graph's op would see neither these, nor what GradScaler has just set.
+            torch.compiler.disable(_stand_ins.update)(self, arguments)
+        else:
+            _traced_step.trace(self._handle, self.param_groups)
         return loss
 
     def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:

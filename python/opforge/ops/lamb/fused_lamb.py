@@ -85,8 +85,6 @@ class FusedLamb(Optimizer):
         is_plain = grads is None and output_params is None and grad_norms is None and scale == 1
         if is_plain:
             return self._step(closure)
-        if torch.compiler.is_compiling():
-            raise ValueError("under torch.compile, FusedLamb.step takes only a closure")
         return self._step(closure, grads, output_params, scale, grad_norms)
 
     def _update(self, originals: list[list[Tensor]], *arguments: Any) -> None:
