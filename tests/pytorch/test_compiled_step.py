@@ -50,20 +50,17 @@ def test_one_graph_makes_every_step(device, index):
     )
 
 
-def test_what_a_loss_scaler_sets_reaches_the_step():
+def test_arguments_like_lambs_reach_the_step():
     seen = []
 
     class Watching(DeepSpeedCPUAdam):
-        def _update(self, *arguments):
-            seen.append(self.found_inf.item())
+        def step(self, scale):
+            return self._step(None, scale)
+
+        def _update(self, _originals, *arguments):
+            seen.extend(arguments)
 
     optimizer = Watching(random_params([3], torch.float32, "cpu"))
     give_grads(optimizer.param_groups[0]["params"])
-
-    def step(flag):
-        optimizer.found_inf = flag
-        optimizer.step()
-        del optimizer.found_inf
-
-    torch.compile(step, backend="eager")(torch.ones(()))
-    assert seen == [1]
+    torch.compile(optimizer.step, backend="eager")(8.0)
+    assert seen == [8.0]

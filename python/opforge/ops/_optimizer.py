@@ -107,9 +107,9 @@ class Optimizer(torch.optim.Optimizer):
         loss = evaluate(closure)
         if not torch.compiler.is_compiling():
             _stand_ins.update(self, arguments)
-        elif arguments or hasattr(self, "found_inf"):
-            # The graph's op would see neither these, nor what GradScaler has just set.
-            torch.compiler.disable(_stand_ins.update)(self, arguments)
+        elif arguments:
+            # The graph's op cannot take them.
+            torch.compiler.disable(_stand_ins.update)(self, arguments)  # type: ignore[no-untyped-call]
         else:
             _traced_step.trace(self._handle, self.param_groups)
         return loss
