@@ -80,5 +80,7 @@ def is_fsdp1_shard(param: torch.Tensor) -> bool:
     return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")
 
 
-# Of an op whose host code must run at every call. Before PyTorch 2.8 there is no such tag.
+# Of an op whose host code must run at every call. Older releases have no such tag.
 NOT_IN_CUDA_GRAPHS = tuple(filter(None, [getattr(torch.Tag, "cudagraph_unsafe", None)]))
+# An optimizer's step needs that tag. PyTorch 2.4 cannot trace an op that writes to a list, either.
+CAN_TRACE_STEPS = bool(NOT_IN_CUDA_GRAPHS)

@@ -195,3 +195,11 @@ def test_autograd_is_told_when_the_layer_overwrites_what_it_saved(cuda, retain_g
     out.sum().backward(retain_graph=retain_graph)
     is_overwritten = not retain_graph and torch.__version__ >= "2.5"
     assert (saved._version > before) == is_overwritten
+
+
+def test_a_step_runs_inside_a_compiled_function():
+    param = torch.zeros(3, requires_grad=True)
+    param.grad = torch.ones(3)
+    optimizer = DeepSpeedCPUAdam([param], lr=0.5)
+    torch.compile(lambda: [optimizer.step(), optimizer.step()], backend="aot_eager")()
+    torch.testing.assert_close(param.detach(), -torch.ones(3))

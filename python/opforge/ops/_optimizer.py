@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from opforge import _native
+from opforge._torch_versions import CAN_TRACE_STEPS
 from opforge.ops import _shards, _stand_ins, _traced_step
 from opforge.ops._options import check_hyperparameters, unmet_options
 
@@ -107,8 +108,8 @@ class Optimizer(torch.optim.Optimizer):
         loss = evaluate(closure)
         if not torch.compiler.is_compiling():
             _stand_ins.update(self, arguments)
-        elif arguments:
-            # The graph's op cannot take them.
+        elif arguments or not CAN_TRACE_STEPS:
+            # This breaks the graph.
             torch.compiler.disable(_stand_ins.update)(self, arguments)  # type: ignore[no-untyped-call]
         else:
             _traced_step.trace(self._handle, self.param_groups)
