@@ -108,10 +108,9 @@ void Call::refuse_type(const std::string& message) const {
   std::terminate();  // GCC does not believe that a virtual function never returns.
 }
 
-void Call::require_shape(const TensorMember& tensor, std::initializer_list<Size> sizes) {
+void Call::require_shape(const TensorMember& tensor, Sizes sizes) {
   if (!std::ranges::equal(tensor.sizes(), sizes)) {
-    refuse("{} is {}, and must be {}", tensor.name(), text_of(tensor.sizes()),
-           text_of({sizes.begin(), sizes.size()}));
+    refuse("{} is {}, and must be {}", tensor.name(), text_of(tensor.sizes()), text_of(sizes));
   }
 }
 

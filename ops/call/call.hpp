@@ -33,7 +33,10 @@ class Call {
   }
   [[noreturn]] void refuse_type(const std::string& message) const;
   /// For shapes that no rule can spell. A tensor that is broadcast must be declared `strided`.
-  static void require_shape(const TensorMember& tensor, std::initializer_list<Size> sizes);
+  static void require_shape(const TensorMember& tensor, Sizes sizes);
+  static void require_shape(const TensorMember& tensor, std::initializer_list<Size> sizes) {
+    require_shape(tensor, Sizes(sizes.begin(), sizes.size()));
+  }
   void broadcast(const TensorMember& tensor, std::initializer_list<Size> sizes) const;
 
   struct Allocation {

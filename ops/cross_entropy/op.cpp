@@ -41,9 +41,8 @@ struct Score {
   void run(Call& call) const {
     const bool is_reduced = static_cast<Reduction>(reduction.value()) != Reduction::none;
     call.allocate(loss, x.sizes().first(is_reduced ? 0 : 1));
-    if (of_loss.given() && !std::ranges::equal(of_loss.sizes(), loss.sizes())) {
-      Call::refuse("of_loss is {}, and must be {}", text_of(of_loss.sizes()),
-                   text_of(loss.sizes()));
+    if (of_loss.given()) {
+      Call::require_shape(of_loss, loss.sizes());
     }
     call.allocate(of_x, {wants_x ? x.size(0) : 0, x.size(1)});
     call.allocate(of_weight, {wants_weight ? weight.size(0) : 0, x.size(1)});

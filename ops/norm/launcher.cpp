@@ -51,6 +51,14 @@ std::int64_t partial_floats(const NormSettings& settings) {
   return launch_for(settings, most_multiprocessors).grid.x * settings.width;
 }
 
+void check(const NormSettings& settings) {
+  checks.between("kind", static_cast<int>(settings.kind), 0, 1);
+  checks.dtype({"dtype"}, settings.dtype);
+  checks.between("width", settings.width, 1, std::int64_t{1} << 22);
+  checks.between("rows", settings.rows, 0, std::int64_t{1} << 38);
+  checks.non_negative("epsilon", settings.epsilon);
+}
+
 void check_bias(const NormSettings& settings, const void* bias) {
   if (bias != nullptr && settings.kind == NormKind::rms) {
     checks.refuse("RMSNorm has no bias");
@@ -63,14 +71,6 @@ NormLauncher::NormLauncher(Module& module)
     : forward_{{{module, "forward", ", rms"}, {module, "forward", ", layer"}}},
       backward_{{{module, "backward", ", rms"}, {module, "backward", ", layer"}}},
       finish_sums_(module, "finish_sums") {}
-
-void NormLauncher::check(const NormSettings& settings) {
-  checks.between("kind", static_cast<int>(settings.kind), 0, 1);
-  checks.dtype({"dtype"}, settings.dtype);
-  checks.between("width", settings.width, 1, std::int64_t{1} << 22);
-  checks.between("rows", settings.rows, 0, std::int64_t{1} << 38);
-  checks.non_negative("epsilon", settings.epsilon);
-}
 
 std::size_t NormLauncher::workspace_bytes(const NormSettings& settings) {
   check(settings);

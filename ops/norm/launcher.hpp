@@ -12,7 +12,6 @@ class NormLauncher {
   explicit NormLauncher(Session& session)
       : NormLauncher(*session.module(session.catalog().open_builtin("norm"))) {}
 
-  static void check(const NormSettings& settings);
   static std::size_t workspace_bytes(const NormSettings& settings);
 
   void forward(const NormSettings& settings, const NormTensors& tensors) const;

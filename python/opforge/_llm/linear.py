@@ -21,10 +21,6 @@ def is_stock_linear(module: nn.Module) -> bool:
     return type(module).forward is nn.Linear.forward and "forward" not in vars(module)
 
 
-def is_dense(weight: object) -> bool:
-    return type(weight) in (nn.Parameter, Tensor)
-
-
 def _may_bypass(module: nn.Module) -> bool:
     """A compiler does better without our functions, and a hook must see its module called."""
     return (
@@ -32,7 +28,7 @@ def _may_bypass(module: nn.Module) -> bool:
         and torch.is_grad_enabled()
         and is_stock_linear(module)
         and not hooks_of(module)
-        and is_dense(module.weight)
+        and type(module.weight) in (nn.Parameter, Tensor)
     )
 
 
