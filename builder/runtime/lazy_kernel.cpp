@@ -1,5 +1,6 @@
 #include "builder/runtime/lazy_kernel.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <forward_list>
 #include <variant>
@@ -26,12 +27,16 @@ Memo<std::pair<std::string, int>, SharedKernel>& resident_kernels() {
 
 }  // namespace
 
-void LazyKernel::load_together(std::vector<LazyKernel*> kernels, int device) {
-  std::erase_if(kernels,
-                [&](const LazyKernel* kernel) { return kernel->by_device_[device] != nullptr; });
-  parallel_for<std::monostate>(
-      kernels.size(), kernels.size(),
-      [&](std::size_t index, std::monostate& /*state*/) { kernels[index]->load(device); });
+void LazyKernel::load_together(std::span<LazyKernel* const> kernels, int device) {
+  std::vector<LazyKernel*> missing;
+  std::ranges::copy_if(kernels, std::back_inserter(missing), [&](const LazyKernel* kernel) {
+    return kernel->by_device_[device] == nullptr;
+  });
+  if (!missing.empty()) {
+    parallel_for<std::monostate>(
+        missing.size(), missing.size(),
+        [&](std::size_t index, std::monostate& /*state*/) { missing[index]->load(device); });
+  }
 }
 
 void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {

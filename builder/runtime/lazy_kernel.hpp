@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "builder/runtime/capture.hpp"
@@ -32,7 +33,7 @@ class LazyKernel : public GraphResource {
   }
 
   /// Those that the device does not have yet are compiled side by side.
-  static void load_together(std::vector<LazyKernel*> kernels, int device);
+  static void load_together(std::span<LazyKernel* const> kernels, int device);
 
   /// Launches on the device that `config` names or the arguments imply. With arguments that are
   /// checked already, `config` must name a valid one. A graph that captures the launch keeps

@@ -56,7 +56,7 @@ class AttentionLauncher::Call {
     if (gradients_ != nullptr && features().sink_gradients != nullptr) {
       add(launcher_.sum_sink_gradients_);
     }
-    LazyKernel::load_together(std::move(kernels), device_);
+    LazyKernel::load_together(kernels, device_);
   }
 
   void forward() const {

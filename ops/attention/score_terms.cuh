@@ -1,17 +1,12 @@
 #pragma once
 
 #include "ops/attention/work.cuh"
+#include "ops/device/exponential.cuh"
 
 namespace opforge::attention {
 
-inline constexpr float log2_e = 1.4426950408889634F;
-
-/// Within 2 units in the last place. What is below 2^-126 becomes 0.
-__device__ inline float power_of_two(float exponent) {
-  float result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
-}
+using device::log2_e;
+using device::power_of_two;
 
 /// What changes a task's scores, which are not yet scaled: the softcap, and then what is added.
 template <typename T, Pass ThePass, int Step>

@@ -5,6 +5,8 @@
 namespace opforge::cross_entropy {
 
 inline constexpr int block_threads = 1024;
+/// Of a row of logits, which a block takes at once.
+inline constexpr int turn_bytes = 64 * block_threads;
 
 /// For one chunk. Its arrays start at the chunk's first token.
 struct ScoreArguments {
@@ -19,6 +21,8 @@ struct ScoreArguments {
   const float* of_loss;
   int of_loss_stride;
   int vocabulary;
+  /// How many the launch's dynamic shared memory holds.
+  int kept_turns;
   float smoothing;
   float softcap;
   float z_loss;

@@ -12,6 +12,7 @@ namespace opforge::internal {
 namespace {
 
 using cross_entropy::block_threads;
+using cross_entropy::turn_bytes;
 
 constexpr Checks checks("cross_entropy");
 
@@ -48,12 +49,17 @@ struct Workspace {
     // A multiple of 8 rows is aligned to 16 bytes, whatever their width.
     chunk = std::min(rounded_up(wanted, 8), settings.tokens);
     stride = rounded_up(settings.vocabulary, 64);
+    // A long chunk fills the GPU without the partial sums that cuBLASLt would keep there.
+    has_gemms_part = chunk < usual_chunk;
+    count = has_gemms_part ? Gemm::workspace_bytes : 0;
+    losses = count + 256;
     logits = losses + rounded_up(settings.tokens * std::int64_t{sizeof(float)}, 256);
     size = logits + chunk * stride * element_size(settings.dtype);
   }
 
-  static constexpr std::size_t count = Gemm::workspace_bytes;
-  static constexpr std::size_t losses = count + 256;
+  bool has_gemms_part;
+  std::size_t count;
+  std::size_t losses;
   std::size_t logits;
   std::size_t size;
   /// The rows of the logits, and their stride in elements.
@@ -100,7 +106,7 @@ class Pass {
   void count_tokens(LazyKernel& kernel) const {
     launch(kernel, 1,
            cross_entropy::CountArguments{labels(), settings_.tokens, settings_.ignore_index,
-                                         at<float>(Workspace::count)});
+                                         at<float>(parts_.count)});
   }
   void score_chunks(LazyKernel& kernel) const {
     for (std::int64_t first = 0; first < settings_.tokens; first += parts_.chunk) {
@@ -120,18 +126,30 @@ class Pass {
   [[nodiscard]] const long long* labels() const {
     return reinterpret_cast<const long long*>(tensors_.labels);
   }
-  [[nodiscard]] float* losses() const {
-    return sums() ? at<float>(Workspace::losses) : tensors_.loss;
-  }
+  [[nodiscard]] float* losses() const { return sums() ? at<float>(parts_.losses) : tensors_.loss; }
   [[nodiscard]] const float* divisor() const {
-    return counts() ? at<float>(Workspace::count) : tensors_.divisor;
+    return counts() ? at<float>(parts_.count) : tensors_.divisor;
+  }
+  [[nodiscard]] bool wants_gradients() const {
+    return tensors_.of_input != nullptr || tensors_.of_weight != nullptr;
+  }
+  /// Only the gradients read the logits a second time.
+  [[nodiscard]] int kept_turns() const {
+    constexpr std::size_t kernels_own = 1024;
+    return wants_gradients()
+               ? static_cast<int>((shared_bytes_of(device_) - kernels_own) / turn_bytes)
+               : 0;
   }
   [[nodiscard]] std::size_t row_bytes() const {
     return settings_.hidden * element_size(settings_.dtype);
   }
 
-  void launch(LazyKernel& kernel, std::int64_t blocks, const auto& arguments) const {
-    kernel.on(device_).launch({.grid = blocks, .block = block_threads, .stream = settings_.stream},
+  void launch(LazyKernel& kernel, std::int64_t blocks, const auto& arguments,
+              std::size_t shared_bytes = 0) const {
+    kernel.on(device_).launch({.grid = blocks,
+                               .block = block_threads,
+                               .shared_bytes = shared_bytes,
+                               .stream = settings_.stream},
                               arguments);
   }
 
@@ -159,27 +177,29 @@ class Pass {
   }
 
   void score_chunk(LazyKernel& kernel, std::int64_t first, std::int64_t tokens) const {
-    const Gemm gemm(device_, settings_.dtype, tokens, tensors_.workspace, settings_.stream);
+    const Gemm gemm(device_, settings_.dtype, tokens,
+                    parts_.has_gemms_part ? tensors_.workspace : nullptr, settings_.stream);
     const void* input = static_cast<const std::byte*>(tensors_.input) + first * row_bytes();
     const int of_loss_stride = sums() || tensors_.of_loss == nullptr ? 0 : 1;
     for_each_part([&](const Part& part) {
       gemm.forward(part.sizes, part.logits, input, part.weight, nullptr);
     });
     launch(kernel, tokens,
-           cross_entropy::ScoreArguments{
-               .logits = at<void>(parts_.logits),
-               .stride = parts_.stride,
-               .labels = labels() + first,
-               .ignore_index = settings_.ignore_index,
-               .losses = losses() + first,
-               .divisor = divisor(),
-               .of_loss = tensors_.of_loss + first * of_loss_stride,
-               .of_loss_stride = of_loss_stride,
-               .vocabulary = static_cast<int>(settings_.vocabulary),
-               .smoothing = static_cast<float>(settings_.label_smoothing),
-               .softcap = static_cast<float>(settings_.softcap),
-               .z_loss = static_cast<float>(settings_.z_loss),
-               .wants_gradients = tensors_.of_input != nullptr || tensors_.of_weight != nullptr});
+           cross_entropy::ScoreArguments{.logits = at<void>(parts_.logits),
+                                         .stride = parts_.stride,
+                                         .labels = labels() + first,
+                                         .ignore_index = settings_.ignore_index,
+                                         .losses = losses() + first,
+                                         .divisor = divisor(),
+                                         .of_loss = tensors_.of_loss + first * of_loss_stride,
+                                         .of_loss_stride = of_loss_stride,
+                                         .vocabulary = static_cast<int>(settings_.vocabulary),
+                                         .kept_turns = kept_turns(),
+                                         .smoothing = static_cast<float>(settings_.label_smoothing),
+                                         .softcap = static_cast<float>(settings_.softcap),
+                                         .z_loss = static_cast<float>(settings_.z_loss),
+                                         .wants_gradients = wants_gradients()},
+           std::size_t{turn_bytes} * kept_turns());
     for_each_part([&](const Part& part) {
       if (auto* of_input = static_cast<std::byte*>(tensors_.of_input)) {
         gemm.of_input(part.sizes, of_input + first * row_bytes(), part.logits, part.weight,
@@ -215,7 +235,8 @@ void CrossEntropyLauncher::run(const CrossEntropySettings& settings,
                                const CrossEntropyTensors& tensors) const {
   const Pass pass(settings, tensors);
   LazyKernel& score = score_[settings.dtype];
-  LazyKernel::load_together({&score, count_tokens_.get(), sum_losses_.get()}, pass.device());
+  LazyKernel::load_together(std::array{&score, count_tokens_.get(), sum_losses_.get()},
+                            pass.device());
   if (pass.counts()) {
     pass.count_tokens(*count_tokens_);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/cross_entropy/arguments.hpp"
+#include "ops/device/exponential.cuh"
 #include "ops/device/row_threads.cuh"
 
 namespace opforge::cross_entropy {
@@ -29,11 +30,8 @@ __device__ float tanh_for(float x) {
 #endif
 }
 
-/// What is below 2^-126 becomes 0, which spares `__expf` three instructions.
 __device__ inline float exponential(float x) {
-  float result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504F));
-  return result;
+  return device::power_of_two(x * device::log2_e);
 }
 
 /// One token's logits, which a block takes.
@@ -43,6 +41,7 @@ class Logits {
   __device__ explicit Logits(const ScoreArguments& arguments)
       : data_(static_cast<T*>(arguments.logits) + blockIdx.x * arguments.stride),
         vocabulary_(arguments.vocabulary),
+        kept_turns_(arguments.kept_turns),
         cap_(arguments.softcap),
         inverse_cap_(IsCapped ? 1 / cap_ : 0) {}
 
@@ -54,25 +53,33 @@ class Logits {
     return IsCapped ? 1 - (logit * inverse_cap_) * (logit * inverse_cap_) : 1;
   }
 
-  /// Calls `visit(first word, logits)` for each of the thread's vectors.
-  template <bool Backwards, typename Visit>
+  /// Calls `visit(first word, logits)` for each of the thread's vectors. The first sweep keeps the
+  /// row's start in shared memory. The second goes backwards, so it first meets what the L2 cache
+  /// still holds.
+  template <bool IsSecond, typename Visit>
   __device__ void sweep(const Visit& visit) const {
-    constexpr int together = 8 / sizeof(T);
-    constexpr int span = together * block_threads * vector_size;
+    extern __shared__ uint4 shared_memory[];
+    T* kept = reinterpret_cast<T*>(shared_memory);
+    constexpr int span = turn_bytes / sizeof(T);
+    constexpr int together = span / (block_threads * vector_size);
     const int turns = (vocabulary_ + span - 1) / span;
-    for (int turn = 0; turn < turns; ++turn) {
+    for (int done = 0; done < turns; ++done) {
+      const int turn = IsSecond ? turns - 1 - done : done;
+      const T* source = IsSecond && turn < kept_turns_ ? kept : data_;
       const auto word_of = [&](int nth) {
-        return (Backwards ? turns - 1 - turn : turn) * span +
-               (nth * block_threads + static_cast<int>(threadIdx.x)) * vector_size;
+        return turn * span + (nth * block_threads + static_cast<int>(threadIdx.x)) * vector_size;
       };
       device::Vector<T> stored[together];
 #pragma unroll
       for (int nth = 0; nth < together; ++nth) {
-        stored[nth] = device::Vector<T>::load(data_ + word_of(nth), 0, word_of(nth) < vocabulary_);
+        stored[nth] = device::Vector<T>::load(source + word_of(nth), 0, word_of(nth) < vocabulary_);
       }
 #pragma unroll
       for (int nth = 0; nth < together; ++nth) {
         if (word_of(nth) < vocabulary_) {
+          if (!IsSecond && turn < kept_turns_) {
+            stored[nth].store(kept + word_of(nth), 0);
+          }
           const Floats values = stored[nth].widened();
           visit(word_of(nth), each([&](int at) { return capped(values[at]); }));
         }
@@ -108,6 +115,7 @@ class Logits {
 
   T* data_;
   int vocabulary_;
+  int kept_turns_;
   float cap_;
   float inverse_cap_;
 };
@@ -206,7 +214,6 @@ __device__ void score_token(const ScoreArguments& arguments) {
   const float per_exponential = factor * (1 + 2 * arguments.z_loss * lse) / summary.exponentials;
   const float for_all = -factor * arguments.smoothing / words;
   const float for_label = -factor * (1 - arguments.smoothing);
-  // Going backwards, it first meets what the caches still hold.
   logits.template sweep<true>([&](int word, const Floats& values) {
     Floats gradients = each([&](int at) {
       return exponential(values[at] - summary.largest) * per_exponential + for_all;

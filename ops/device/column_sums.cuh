@@ -8,9 +8,9 @@
 namespace opforge::device {
 
 /// Adds up the block's rows of threads, and writes the first `width` sums. Every thread calls it.
-template <int MostThreads>
-__device__ void write_partials(const Floats& own, float* partials, int width) {
-  __shared__ Floats by_thread[MostThreads];
+/// `by_thread` is shared memory with an item for each.
+__device__ inline void write_partials(const Floats& own, float* partials, int width,
+                                      Floats* by_thread) {
   const auto thread = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
   const auto row_width = static_cast<int>(blockDim.x) * vector_size;
   __syncthreads();
@@ -24,6 +24,12 @@ __device__ void write_partials(const Floats& own, float* partials, int width) {
     }
     partials[column] = sum;
   }
+}
+
+template <int MostThreads>
+__device__ void write_partials(const Floats& own, float* partials, int width) {
+  __shared__ Floats by_thread[MostThreads];
+  write_partials(own, partials, width, by_thread);
 }
 
 /// Adds up `count` rows of partial sums, at most `MostRows`. A block is a warp wide and `Warps`

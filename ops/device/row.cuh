@@ -4,6 +4,11 @@
 
 namespace opforge::device {
 
+/// Brings what is there into the L2 cache, which costs no register.
+__device__ inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// A row of any width, moved in vectors. A `column` is the first of a vector's elements. Loads give
 /// zeros past the width, and stores stop there.
 ///
@@ -15,6 +20,7 @@ class Row {
   __device__ Row(const void* array, long long first, int width)
       : data_(static_cast<T*>(const_cast<void*>(array)) + first),
         width_(array != nullptr ? width : 0) {}
+  __device__ Row(T* data, int width) : data_(data), width_(width) {}
 
   [[nodiscard]] __device__ bool has(int column, int at = 0) const {
     return column + (Whole ? 0 : at) < width_;
@@ -48,10 +54,9 @@ class Row {
       }
     }
   }
-  /// Brings a vector into the L2 cache, which costs no register.
   __device__ void prefetch(int column) const {
     if (has(column)) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(data_ + column));
+      device::prefetch(data_ + column);
     }
   }
 

@@ -21,7 +21,8 @@ struct Gemm::Library : cublaslt::Functions {
   using Owned = std::unique_ptr<void, Destroy>;
 
   cublaslt::Handle handle = nullptr;
-  cublaslt::Handle preference = nullptr;
+  /// Without a workspace, and with one.
+  std::array<cublaslt::Handle, 2> preferences{};
   /// Where an epilogue has no fast kernel, cuBLASLt silently takes one that is several times
   /// slower.
   bool is_hopper;
@@ -39,12 +40,18 @@ struct Gemm::Library : cublaslt::Functions {
     library.bind(choose, "cublasLtMatmulAlgoGetHeuristic");
     library.bind(multiply, "cublasLtMatmul");
     check(create(&handle));
+    preferences = {preference_for(0), preference_for(workspace_bytes)};
+  }
+
+  [[nodiscard]] cublaslt::Handle preference_for(std::uint64_t workspace) const {
+    cublaslt::Handle preference = nullptr;
     check(create_preference(&preference));
-    set(set_preference, preference, cublaslt::workspace_limit, std::uint64_t{workspace_bytes});
+    set(set_preference, preference, cublaslt::workspace_limit, workspace);
     set(set_preference, preference, cublaslt::reductions, cublaslt::reduce_in_compute_type);
     for (const int alignment : cublaslt::alignments) {
       set(set_preference, preference, alignment, std::uint32_t{16});
     }
+    return preference;
   }
 
   void check(cublaslt::Status status) const {
@@ -105,7 +112,7 @@ struct Gemm::Plan {
   /// Nothing if cuBLASLt has no algorithm for it.
   std::optional<cublaslt::Choice> choice;
 
-  Plan(const Library& library, DType dtype, const Product& product)
+  Plan(const Library& library, DType dtype, const Product& product, bool has_workspace)
       : a(library.layout(dtype, product.a.rows, product.a.columns, product.a.stride)),
         b(library.layout(dtype, product.b.rows, product.b.columns, product.b.stride)),
         d(library.layout(dtype, product.rows(), product.columns(), product.d_stride)) {
@@ -122,8 +129,9 @@ struct Gemm::Plan {
 
     cublaslt::Choice best{};
     int found = 0;
-    const cublaslt::Status status = library.choose(library.handle, made, a.get(), b.get(), d.get(),
-                                                   d.get(), library.preference, 1, &best, &found);
+    const cublaslt::Status status =
+        library.choose(library.handle, made, a.get(), b.get(), d.get(), d.get(),
+                       library.preferences[has_workspace ? 1 : 0], 1, &best, &found);
     if (status != cublaslt::not_supported) {
       library.check(status);
       choice = found > 0 ? std::optional(best) : std::nullopt;
@@ -219,15 +227,15 @@ const Gemm::Plan& Gemm::plan_for(const Product& product) const {
   const auto sizes = [](const Product::Factor& each) {
     return std::tuple(each.rows, each.columns, each.stride, each.transposed);
   };
-  const auto key =
-      std::tuple(sizes(product.a), sizes(product.b), product.d_stride, product.epilogue, dtype_,
-                 alignment(product.bias), alignment(product.before_gelu), &library_);
+  const auto key = std::tuple(sizes(product.a), sizes(product.b), product.d_stride,
+                              product.epilogue, dtype_, alignment(product.bias),
+                              alignment(product.before_gelu), &library_, workspace_ != nullptr);
   constexpr std::size_t most_plans = 4096;
   thread_local std::map<std::remove_const_t<decltype(key)>, Plan> plans;
   if (plans.size() >= most_plans) {
     plans.clear();
   }
-  return plans.try_emplace(key, library_, dtype_, product).first->second;
+  return plans.try_emplace(key, library_, dtype_, product, workspace_ != nullptr).first->second;
 }
 
 bool Gemm::try_to_queue(const Product& product) const {
@@ -238,10 +246,10 @@ bool Gemm::try_to_queue(const Product& product) const {
   plan.point_at(library_, product);
   const float alpha = 1;
   const float beta = product.adds ? 1 : 0;
-  library_.check(library_.multiply(library_.handle, plan.description.get(), &alpha, product.a.data,
-                                   plan.a.get(), product.b.data, plan.b.get(), &beta, product.d,
-                                   plan.d.get(), product.d, plan.d.get(), &plan.choice->algorithm,
-                                   workspace_, workspace_bytes, stream_));
+  library_.check(library_.multiply(
+      library_.handle, plan.description.get(), &alpha, product.a.data, plan.a.get(), product.b.data,
+      plan.b.get(), &beta, product.d, plan.d.get(), product.d, plan.d.get(),
+      &plan.choice->algorithm, workspace_, workspace_ != nullptr ? workspace_bytes : 0, stream_));
   return true;
 }
 

@@ -22,7 +22,8 @@ class Gemm {
     std::int64_t y_stride = outputs;
   };
 
-  /// Opens cuBLASLt on first use, and throws with the remedy if there is none.
+  /// Opens cuBLASLt on first use, and throws with the remedy if there is none. The workspace may be
+  /// null.
   Gemm(int device, DType dtype, std::int64_t rows, void* workspace, Stream stream);
 
   /// y = x * transpose(weight) + bias. The bias may be null.

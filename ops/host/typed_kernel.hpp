@@ -30,7 +30,7 @@ class RowKernel {
 
   /// Both are compiled at once, so that no later shape waits for a compile.
   [[nodiscard]] const LoadedKernel& on(int device, DType dtype, bool is_whole) const {
-    LazyKernel::load_together({&whole_[dtype], &general_[dtype]}, device);
+    LazyKernel::load_together(std::array{&whole_[dtype], &general_[dtype]}, device);
     return (is_whole ? whole_ : general_)[dtype].on(device);
   }
 

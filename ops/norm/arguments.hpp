@@ -7,9 +7,13 @@ namespace opforge::norm {
 inline constexpr int most_threads = 1024;
 /// Of a row, for each thread. The registers hold the weights' gradients for so many.
 inline constexpr int usual_vectors = 2;
+/// In a team of several groups; see Team.
+inline constexpr int least_group = 4;
 /// Each block of the backward pass leaves a row of partial sums.
 inline constexpr int most_blocks = 512;
 inline constexpr int finishing_warps = 32;
+/// Of rows in shared memory; see RowFeed.
+inline constexpr unsigned stages = 2;
 
 struct alignas(8) Moments {
   float mean;
@@ -45,6 +49,7 @@ struct BackwardArguments {
   void* of_input;
   /// [blocks, width], of the weight's gradient and of the bias's. Null for one that is not wanted.
   float* partials[2];  // NOLINT(modernize-avoid-c-arrays)
+  bool is_staged;
 };
 
 struct FinishArguments {

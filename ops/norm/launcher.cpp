@@ -17,13 +17,23 @@ constexpr std::size_t alignment = 16;
 /// Workspaces have room for a GPU with so many. A larger one does not use them all.
 constexpr int most_multiprocessors = norm::most_blocks / 3;
 
+/// The smallest that norm::Team allows, so that few threads are without work.
+std::int64_t team_for(std::int64_t width) {
+  const std::int64_t wanted =
+      std::min<std::int64_t>(pieces(width, vector_size * norm::usual_vectors), norm::most_threads);
+  if (wanted < norm::least_group) {
+    return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(wanted));
+  }
+  std::int64_t group = norm::least_group;
+  while (group * group < wanted) {
+    group *= 2;
+  }
+  return pieces(wanted, group) * group;
+}
+
 /// All its blocks are on the GPU at once.
 Launch launch_for(const NormSettings& settings, int multiprocessors) {
-  const std::int64_t wanted = pieces(settings.width, vector_size * norm::usual_vectors);
-  const std::int64_t team =
-      wanted <= warp_threads
-          ? static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(wanted))
-          : std::min<std::int64_t>(pieces(wanted, warp_threads) * warp_threads, norm::most_threads);
+  const std::int64_t team = team_for(settings.width);
   const std::int64_t teams = std::max<std::int64_t>(norm::most_threads / 2 / team, 1);
   const std::int64_t together =
       norm::most_threads / (team * teams) * std::min(multiprocessors, most_multiprocessors);
@@ -35,6 +45,21 @@ Launch launch_for(const NormSettings& settings, int multiprocessors) {
 bool is_whole(const NormSettings& settings) {
   return settings.width % vector_size == 0 &&
          settings.width <= vector_size * norm::usual_vectors * norm::most_threads;
+}
+
+/// The shared memory with which a block of the backward pass stages its rows of `matrices`. It is 0
+/// if the kernel cannot stage them, if they do not fit, or if a block has only one turn.
+std::size_t staged_bytes(const NormSettings& settings, const LoadedKernel& kernel,
+                         const Launch& launch, int matrices) {
+  constexpr std::size_t kernels_own = 10 << 10;
+  const std::size_t bytes =
+      norm::stages * matrices * launch.block.y * settings.width * element_size(settings.dtype);
+  const std::size_t together = norm::most_threads / (launch.block.x * launch.block.y);
+  const bool is_one_dtype = !settings.fp32_weights || settings.dtype == DType::fp32;
+  const bool pays = is_whole(settings) && is_one_dtype &&
+                    kernel.artifact().target.features().contains(Feature::tma) &&
+                    settings.rows > launch.grid.x * launch.block.y;
+  return pays && together * (bytes + kernels_own) <= shared_bytes_of(kernel.device()) ? bytes : 0;
 }
 
 norm::Problem problem_of(const NormSettings& settings, const void* weight) {
@@ -127,20 +152,25 @@ void NormLauncher::backward(const NormSettings& settings, const NormGradients& g
   auto* memory = static_cast<float*>(gradients.workspace);
   float* of_weight = gradients.of_weight != nullptr ? memory : nullptr;
   float* of_bias = gradients.of_bias != nullptr ? memory + partial_floats(settings) : nullptr;
-  const Launch launch = launch_for(settings, multiprocessors_of(device));
+  Launch launch = launch_for(settings, multiprocessors_of(device));
   LazyKernel& finish = finish_sums_[settings.fp32_weights ? DType::fp32 : settings.dtype];
   const LoadedKernel* finisher = has_sums ? &finish.on(device) : nullptr;
   if (has_rows) {
-    backward_[static_cast<std::size_t>(settings.kind)]
-        .on(device, settings.dtype, is_whole(settings))
-        .launch(launch, norm::BackwardArguments{
-                            .problem = problem_of(settings, gradients.weight),
-                            .normalized = gradients.normalized,
-                            .moments = reinterpret_cast<const norm::Moments*>(gradients.saved),
-                            .of_output = gradients.of_output,
-                            .of_sum = gradients.of_sum,
-                            .of_input = gradients.of_input,
-                            .partials = {of_weight, of_bias}});
+    const LoadedKernel& kernel = backward_[static_cast<std::size_t>(settings.kind)].on(
+        device, settings.dtype, is_whole(settings));
+    const std::size_t staged =
+        staged_bytes(settings, kernel, launch, gradients.of_sum != nullptr ? 3 : 2);
+    const std::size_t for_sums = launch.block.x * launch.block.y * vector_size * sizeof(float);
+    launch.shared_bytes = std::max(staged, for_sums);
+    kernel.launch(launch, norm::BackwardArguments{
+                              .problem = problem_of(settings, gradients.weight),
+                              .normalized = gradients.normalized,
+                              .moments = reinterpret_cast<const norm::Moments*>(gradients.saved),
+                              .of_output = gradients.of_output,
+                              .of_sum = gradients.of_sum,
+                              .of_input = gradients.of_input,
+                              .partials = {of_weight, of_bias},
+                              .is_staged = staged > 0});
   }
   if (finisher != nullptr) {
     finisher->launch(

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ops/device/column_sums.cuh"
-#include "ops/norm/team.cuh"
+#include "ops/norm/row_feed.cuh"
 
 namespace opforge::norm {
 
@@ -9,12 +9,12 @@ namespace opforge::norm {
 ///
 /// Columns past those that the registers hold are summed right there. Only a team that fills the
 /// block has such columns, so each has one owner.
-template <typename T, bool Whole>
+template <typename T, Way TheWay>
 class WeightSums {
  public:
   /// With null `partials` it writes nothing.
-  __device__ WeightSums(const Team<T, Whole>& team, float* const& partials, const int& width)
-      : partials_(partials), width_(width) {
+  __device__ WeightSums(const Team<T, TheWay>& team, float* const& partials)
+      : partials_(partials), width_(team.problem().width) {
     team.sweep([&](int column, int vector) {
       if (vector == usual_vectors) {
         in_memory().store(column, {});
@@ -31,14 +31,14 @@ class WeightSums {
     }
   }
 
-  /// Every thread calls it.
+  /// Every thread calls it, last of all: it overwrites the dynamic shared memory.
   __device__ void write() const {
 #pragma unroll
     for (int vector = 0; vector < usual_vectors; ++vector) {
       const int first = vector * static_cast<int>(blockDim.x) * vector_size;
       if (partials_ != nullptr) {
-        device::write_partials<most_threads>(sums_[vector], partials_ + own_row() + first,
-                                             width_ - first);
+        device::write_partials(sums_[vector], partials_ + own_row() + first, width_ - first,
+                               reinterpret_cast<Floats*>(dynamic_shared_memory()));
       }
     }
   }
@@ -47,7 +47,7 @@ class WeightSums {
   [[nodiscard]] __device__ long long own_row() const {
     return static_cast<long long>(blockIdx.x) * width_;
   }
-  [[nodiscard]] __device__ device::Row<float, Whole> in_memory() const {
+  [[nodiscard]] __device__ device::Row<float, false> in_memory() const {
     return {partials_, own_row(), width_};
   }
 

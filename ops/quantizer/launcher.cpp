@@ -160,7 +160,7 @@ void QuantizerLauncher::quantize(const QuantizeJob& job, int device, Stream stre
   quantizer::QuantizeArguments arguments = arguments_for(job);
   LazyKernel* first = (needs_relay(format) ? kernels.relay : kernels.quantize).get();
   if (arguments.has_seams) {
-    LazyKernel::load_together({first, kernels.encode_seams.get()}, device);
+    LazyKernel::load_together(std::array{first, kernels.encode_seams.get()}, device);
   }
   if (needs_relay(format)) {
     arguments.relay = relay_for(job);

@@ -39,6 +39,17 @@ def test_a_norm_takes_any_shape(cuda, kind, dtype):
             )
 
 
+@pytest.mark.parametrize("kind", ["rms", "layer"])
+def test_a_norm_of_many_rows_takes_every_size_of_team(cuda, kind):
+    """Each block takes several turns, and its last is not full."""
+    for width in (16, 48, 136, 192, 264, 576, 1040, 3080, 4104, 12288, 16384):
+        x, residual = randn(2, 2**24 // width + 1, width)
+        weight, bias = randn(2, width)
+        for added in (None, residual):
+            given = [x, weight, bias if kind == "layer" else None, added]
+            reference.assert_as_close(*norms(kind), given)
+
+
 def test_a_norms_weights_may_be_fp32_or_missing_or_offset(cuda):
     x, (weight, bias) = randn(50, 264), randn(2, 264, dtype=torch.float32)
     for given in ([x, weight, bias, None], [x, None, bias, None], [x, None, None, x.flip(0)]):

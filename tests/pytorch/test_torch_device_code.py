@@ -51,11 +51,10 @@ def test_complex_numbers_agree_with_float64(module):
     torch.testing.assert_close(torch.view_as_complex(results), exact.to(torch.complex64))
 
 
-@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
-def test_8_bit_floats_convert_as_pytorchs_do(module, name):
-    if name == "e4m3fn" and torch.__version__ >= "2.12":
-        pytest.skip("the stand-in does not saturate")
-    dtype = getattr(torch, f"float8_{name}")
+def narrowed(name, major, minor):
+    """Floats, their 8-bit codes under that PyTorch, and every code as a float."""
+    release = {"TORCH_VERSION_MAJOR": major, "TORCH_VERSION_MINOR": minor}
+    module = opforge.load(SOURCES / "torch_device.cu", defines=release)
     # Every bf16 has each tie, zero, infinity and NaN. Its neighbours fall on either side of them.
     high = torch.arange(-(2**15), 2**15, dtype=torch.int32) * 2**16
     values = torch.cat([high, high + 1, high + 0xFFFF]).view(torch.float32)
@@ -64,9 +63,22 @@ def test_8_bit_floats_convert_as_pytorchs_do(module, name):
     module[f"narrow<c10::Float8_{name}>"](
         values.cuda(), bits, back, grid=len(values) // 256, block=256
     )
-    assert torch.equal(bits.cpu(), values.to(dtype).view(torch.uint8))
+    return values, bits.cpu(), back[:256].cpu()
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_8_bit_floats_convert_as_pytorchs_do(cuda, name):
+    dtype = getattr(torch, f"float8_{name}")
+    values, bits, back = narrowed(name, *torch.__version__.split(".")[:2])
+    assert torch.equal(bits, values.to(dtype).view(torch.uint8))
     every = torch.arange(256).to(torch.uint8).view(dtype).float()
-    torch.testing.assert_close(back[:256].cpu(), every, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(back, every, rtol=0, atol=0, equal_nan=True)
+
+
+def test_e4m3fn_saturates_from_pytorch_2_12(cuda):
+    values, bits, _ = narrowed("e4m3fn", 2, 12)
+    within = torch.where(values.isnan(), values, values.clamp(-448, 448))
+    assert torch.equal(bits, within.to(torch.float8_e4m3fn).view(torch.uint8))
 
 
 def test_a_philox_state_unpacks_in_and_out_of_a_capture(module):
