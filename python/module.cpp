@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "python/decoder.hpp"
 #include "python/extensions.hpp"
 #include "python/functions/binding.hpp"
 #include "python/interruption.hpp"
@@ -55,6 +56,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
   opforge::python::bind_adagrad(module);
   opforge::python::bind_lion(module);
   opforge::python::bind_functions(module);
+  opforge::python::bind_decoder(module);
   opforge::python::bind_extensions(module);
   opforge::python::bind_storage_hold(module);
   module.def("bump_version", [](nb::handle tensor) { opforge::python::Version(tensor).bump(); });

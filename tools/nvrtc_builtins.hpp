@@ -36,15 +36,22 @@ extern const __device__ BuiltinIndex threadIdx, blockIdx, blockDim, gridDim;
 extern "C" int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = nullptr);
 
 __device__ float __uint_as_float(unsigned);
-__device__ int __ffs(int);
+__device__ int __ffs(int), __popc(unsigned);
 __device__ unsigned __float_as_uint(float);
 __device__ int __float2int_rn(float);
+__device__ unsigned __float2uint_rn(float), __float2uint_ru(float);
 template <typename T>
 __device__ T __shfl_xor_sync(unsigned, T, int);
 __device__ unsigned __reduce_max_sync(unsigned, unsigned), umax(unsigned, unsigned);
 __device__ unsigned umin(unsigned, unsigned), __umulhi(unsigned, unsigned);
 template <typename T>
 __device__ T __ldcs(const T*);
+template <typename T>
+__device__ T __ldcg(const T*);
+template <typename T>
+__device__ T __ldg(const T*);
+template <typename T>
+__device__ T __shfl_up_sync(unsigned, T, unsigned);
 template <typename T>
 __device__ void __stcs(T*, T);
 __device__ void __threadfence();
@@ -53,13 +60,16 @@ __device__ void* memcpy(void*, const void*, size_t);
 __device__ long long min(long long, long long);
 __device__ long long max(long long, long long);
 __device__ int min(int, int), max(int, int);
-__device__ unsigned max(unsigned, unsigned);
+__device__ unsigned min(unsigned, unsigned), max(unsigned, unsigned);
+__device__ unsigned atomicInc(unsigned*, unsigned), atomicOr(unsigned*, unsigned);
 __device__ unsigned atomicAdd(unsigned*, unsigned), atomicMax(unsigned*, unsigned);
 __device__ unsigned long long __umul64hi(unsigned long long, unsigned long long);
 template <typename T>
 __device__ T __shfl_sync(unsigned, T, int, int = 32);
 __device__ unsigned __ballot_sync(unsigned, bool), __byte_perm(unsigned, unsigned, unsigned);
-__device__ bool __any_sync(unsigned, bool);
+__device__ bool __all_sync(unsigned, bool), __any_sync(unsigned, bool);
+__device__ void __nanosleep(unsigned);
+__device__ float __cosf(float), __sinf(float);
 __device__ void __syncwarp(unsigned = ~0U);
 __device__ size_t __cvta_generic_to_shared(const void*);
 __device__ float __fdividef(float, float), __fmul_rn(float, float), __log2f(float);

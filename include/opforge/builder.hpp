@@ -118,6 +118,7 @@ class OPFORGE_API Builder {
 
  private:
   friend class Attention;
+  friend class Decoder;
   friend class FusedAdam;
   friend class FusedLamb;
   friend class FusedLion;

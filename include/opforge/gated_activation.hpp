@@ -12,8 +12,9 @@ namespace internal {
 class GatedLauncher;
 }
 
-/// SwiGLU has the first, and GeGLU one of the others. `gelu` is exact, with erf.
-enum class Activation : std::uint8_t { silu, gelu, gelu_tanh };
+/// SwiGLU has the first, and GeGLU one of the next two. `gelu` is exact, with erf. Only a
+/// `LanguageModel` takes `relu`.
+enum class Activation : std::uint8_t { silu, gelu, gelu_tanh, relu };
 
 struct GatedSettings {
   Activation activation = Activation::silu;

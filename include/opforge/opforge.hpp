@@ -4,6 +4,7 @@
 #include "opforge/builder.hpp"
 #include "opforge/cpu_optimizers.hpp"
 #include "opforge/cross_entropy.hpp"
+#include "opforge/decoder.hpp"
 #include "opforge/device_buffer.hpp"
 #include "opforge/fused_adam.hpp"
 #include "opforge/fused_lamb.hpp"

@@ -295,6 +295,18 @@ void AttentionLauncher::prepare(const AttentionShape& shape, const AttentionTens
   Call(*this, problem, tensors, gradients).load_kernels(std::move(others));
 }
 
+std::vector<LazyKernel*> AttentionLauncher::forward_kernels(
+    const AttentionShape& shape, const AttentionFeatures& features) const {
+  const AttentionOptions options;
+  const AttentionProblem problem(shape, options, &features);
+  const Family& family = families_[static_cast<std::size_t>(shape.dtype)][problem.width_index()];
+  const std::size_t kind = problem.has_extras() ? 1 : 0;
+  std::vector kernels{family.forward[kind].get(), family.decode[kind].get(),
+                      family.join_splits.get()};
+  std::erase(kernels, nullptr);
+  return kernels;
+}
+
 void AttentionLauncher::forward(const AttentionShape& shape, const AttentionTensors& tensors,
                                 const AttentionOptions& options,
                                 const AttentionFeatures* features) const {

@@ -26,6 +26,9 @@ class AttentionLauncher {
   void prepare(const AttentionShape& shape, const AttentionTensors& tensors,
                const AttentionGradients* gradients, const AttentionOptions& options,
                std::vector<LazyKernel*> others) const;
+  /// All that a forward pass can need with these heads and features, whatever its lengths are.
+  [[nodiscard]] std::vector<LazyKernel*> forward_kernels(const AttentionShape& shape,
+                                                         const AttentionFeatures& features) const;
   void forward(const AttentionShape& shape, const AttentionTensors& tensors,
                const AttentionOptions& options, const AttentionFeatures* features = nullptr) const;
   void backward(const AttentionShape& shape, const AttentionTensors& tensors,

@@ -10,6 +10,15 @@ __device__ inline float total(const Floats& terms) {
          ((terms[4] + terms[5]) + (terms[6] + terms[7]));
 }
 
+__device__ inline float dot(const Floats& left, const Floats& right) {
+  float sum = left[0] * right[0];
+#pragma unroll
+  for (int at = 1; at < vector_size; ++at) {
+    sum = fmaf(left[at], right[at], sum);
+  }
+  return sum;
+}
+
 /// The threads that share a row of a contiguous matrix, whose width is a multiple of `vector_size`.
 /// Each keeps its `Vectors` vectors of columns, and takes row after row.
 ///

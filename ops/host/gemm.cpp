@@ -181,6 +181,18 @@ void Gemm::forward(Sizes sizes, void* y, const void* x, const void* weight,
          sizes.y_stride});
 }
 
+void Gemm::forward_transposed(Sizes sizes, void* y, const void* x, const void* weight,
+                              const void* bias) const {
+  queue({y,
+         {weight, sizes.outputs, sizes.inputs},
+         {x, sizes.inputs, rows_},
+         false,
+         bias != nullptr ? cublaslt::add_bias : cublaslt::no_epilogue,
+         bias,
+         nullptr,
+         sizes.y_stride});
+}
+
 bool Gemm::forward_with_gelu(Sizes sizes, void* after, void* y, const void* x, const void* weight,
                              const void* bias) const {
   return library_.is_hopper && dtype_ != DType::fp32 &&

@@ -28,7 +28,11 @@ class Gemm {
 
   /// y = x * transpose(weight) + bias. The bias may be null.
   void forward(Sizes sizes, void* y, const void* x, const void* weight, const void* bias) const;
-  /// The same, with `after` = GELU(y), by tanh. False, with nothing queued, if that would not pay.
+  /// y = x * weight + bias, for a weight of [inputs, outputs].
+  void forward_transposed(Sizes sizes, void* y, const void* x, const void* weight,
+                          const void* bias) const;
+  /// As `forward`, with `after` = GELU(y), by tanh. False, with nothing queued, if that would not
+  /// pay.
   [[nodiscard]] bool forward_with_gelu(Sizes sizes, void* after, void* y, const void* x,
                                        const void* weight, const void* bias) const;
   /// of_x = or += of_y * weight.

@@ -6,15 +6,6 @@
 
 namespace opforge::norm {
 
-__device__ inline float dot(const Floats& left, const Floats& right) {
-  float sum = left[0] * right[0];
-#pragma unroll
-  for (int at = 1; at < vector_size; ++at) {
-    sum = fmaf(left[at], right[at], sum);
-  }
-  return sum;
-}
-
 template <typename T, bool Centres, bool Whole>
 __global__ void __launch_bounds__(most_threads, 1) forward(const ForwardArguments arguments) {
   for (Team<T, plain_way(Whole)> team(arguments.problem); !team.is_done(); team.advance()) {

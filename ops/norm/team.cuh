@@ -101,7 +101,7 @@ class Team {
   __device__ void average(float (&values)[Count]) const {
     // With two that take turns, one barrier is enough.
     __shared__ float both[2][Count][most_threads / least_group];
-    const unsigned lanes = min(blockDim.x & -blockDim.x, warp_threads);
+    const unsigned lanes = min(blockDim.x & -blockDim.x, unsigned{warp_threads});
     sum_lanes(values, lanes);
     if (lanes < blockDim.x) {
       const unsigned shift = __popc(lanes - 1);

@@ -196,12 +196,9 @@ void QuantizerLauncher::dequantize(const DequantizeJob& job, int device, Stream 
       format.groups * format.group_size,
       static_cast<unsigned>(
           pieces(std::int64_t{1} << 31, std::min(format.group_size, block_elements)))};
-  dequantize_.at(static_cast<std::size_t>(job.dtype))
-      ->on(device)
-      .launch_early({.grid = pieces(arguments.count, block_elements),
-                     .block = block_threads,
-                     .stream = stream},
-                    arguments);
+  dequantizer(job.dtype).on(device).launch_early(
+      {.grid = pieces(arguments.count, block_elements), .block = block_threads, .stream = stream},
+      arguments);
 }
 
 }  // namespace opforge::internal

@@ -15,6 +15,10 @@ class QuantizerLauncher {
 
   void quantize(const QuantizeJob& job, int device, Stream stream) const;
   void dequantize(const DequantizeJob& job, int device, Stream stream) const;
+  /// For an op that loads it together with its own kernels.
+  [[nodiscard]] LazyKernel& dequantizer(DType dtype) const {
+    return *dequantize_.at(static_cast<std::size_t>(dtype));
+  }
 
  private:
   struct Kernels {

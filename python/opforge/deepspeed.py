@@ -17,12 +17,22 @@ def patch() -> None:
     DeepSpeed nor torch. ``OPFORGE_PATCH=1`` calls it in every Python process.
     """
     from opforge import _import_hook
-    from opforge._deepspeed import builders, classes, compiling, launcher, report, steps, zero
+    from opforge._deepspeed import (
+        builders,
+        classes,
+        compiling,
+        inference,
+        launcher,
+        report,
+        steps,
+        zero,
+    )
 
     _import_hook.when_imported(
         compiling.HOOKS
         | builders.HOOKS
         | classes.HOOKS
+        | inference.HOOKS
         | launcher.HOOKS
         | report.HOOKS
         | steps.HOOKS

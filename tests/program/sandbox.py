@@ -25,6 +25,7 @@ SLOW_OPS = [
     "DS_BUILD_SPARSE_ATTN",
     "DS_BUILD_STOCHASTIC_TRANSFORMER",
     "DS_BUILD_TRANSFORMER",
+    "DS_BUILD_TRANSFORMER_INFERENCE",
 ]
 HOST_OPS = ["async_io", "cpu_adagrad", "cpu_adam", "cpu_lion", "utils"]
 ADAM_VARIANTS = 10

@@ -132,6 +132,17 @@ def test_the_language_models_ops_compile(box, arch, op):
     assert all(each["registers"] > 0 for each in build_part(box, op, arch, str if FULL else narrow))
 
 
+def test_the_decoder_compiles(box, arch):
+    """Short of a full run: one step with int4, which has the other formats' paths too."""
+
+    def narrow(manifest):
+        manifest = re.sub(r'(?m), bf16 = "[^"]*"|^(plain|int8) = .*\n', "", manifest)
+        return manifest.replace("[64, 128, 256]", "[64]")
+
+    variants = build_part(box, "transformer_inference", arch, str if FULL else narrow)
+    assert len(variants) == (25 if FULL else 5)
+
+
 def test_the_layers_bundle_has_attention_too_and_serves_both_names(box):
     assert len(build(box, "stochastic_transformer", "transformer", "--arch", "9.0")) == 30 + 110
     alone = {"OPFORGE_PREBUILT": "out", "OPFORGE_NVRTC": "none", "OPFORGE_CACHE_DIR": box.cache}

@@ -37,6 +37,8 @@ FAMILIES = {
     "mixtral": EXPERTS | {"num_local_experts": 2},
     "qwen3_moe": EXPERTS | {"num_experts": 2, "moe_intermediate_size": 32, "mlp_only_layers": [0]},
     "gpt2": {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0},
+    "gpt_neox": {},
+    "opt": {"ffn_dim": 176, "dropout": 0.0, "init_std": 0.1},
 }
 
 

@@ -85,7 +85,11 @@ def test_the_error_is_within_twice_plain_pytorchs(cuda, family, way):
             [[(each[name] - right[name]).norm().item() for name in right] for each in found]
         )
     ours, plain = torch.tensor(errors).square().sum(0).sqrt()
-    assert [name for name, ratio in zip(right, ours / plain, strict=True) if not ratio <= 2] == []
+    ratios = dict(zip(right, ours / plain, strict=True))
+    if family == "opt":
+        # With no rotation, the keys' bias has no effect. Its gradient is 0, and all else is noise.
+        ratios = {name: each for name, each in ratios.items() if not name.endswith("k_proj.bias")}
+    assert [name for name, ratio in ratios.items() if not ratio <= 2] == []
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -93,8 +97,10 @@ def test_every_module_of_a_family_is_recognised(family):
     account = opforge.accelerate(model_of(family))
     assert all("experts" in reason for reason in account.left.values())
     assert bool(account.left) == (family in ("mixtral", "qwen3_moe"))
-    assert {"attention", "output projection with its loss"} <= set(account.replaced.values())
-    assert len(set(account.replaced.values())) == {"gpt2": 4, "mixtral": 5}.get(family, 6)
+    assert "attention" in account.replaced.values()
+    assert account.replaced[""].startswith("output projection with its loss")
+    kinds = {"gpt_neox": 3, "opt": 3, "gpt2": 4, "mixtral": 5}
+    assert len(set(account.replaced.values())) == kinds.get(family, 6)
 
 
 def test_parameters_and_checkpoints_are_unchanged(tmp_path):

@@ -1,6 +1,7 @@
 """FusedAdam's stochastic rounding and 8-bit state."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -124,6 +125,23 @@ def test_state_converts_to_eight_bits_and_back(dtype):
     broken["state"][0]["exp_avg_scale"] = torch.zeros(3, dtype=torch.bfloat16)
     with pytest.raises(ValueError, match=r"exp_avg_scale .* has 3 elements"):
         lean.load_state_dict(broken)
+
+
+def test_a_stored_state_of_format_2_keeps_its_meaning():
+    stored = torch.load(
+        Path(__file__).parents[1] / "data/format-2/eight-bit-adam.pt", weights_only=True
+    )
+    param = stored["param"].requires_grad_()
+    lean = FusedAdam([param], eight_bit_state=True)
+    lean.load_state_dict(stored["optimizer"])
+    assert lean.state[param]["exp_avg"].dtype == torch.int8
+    (state,) = widened(lean)
+    first = torch.linspace(-1, 1, param.numel()).view_as(param)
+    assert state["step"] == 3
+    torch.testing.assert_close(state["exp_avg"], first, rtol=0, atol=0.008)
+    torch.testing.assert_close(state["exp_avg_sq"], first.square() + 0.5, rtol=0, atol=0.012)
+    master = param.detach().float() * (1 + 2**-10)
+    torch.testing.assert_close(state["master_param"], master, rtol=2**-15, atol=1e-9)
 
 
 def test_stochastic_rounding_goes_on_from_fp32_state():

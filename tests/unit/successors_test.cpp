@@ -1,5 +1,7 @@
 #include "builder/service/successors.hpp"
 
+#include <sstream>
+
 #include "builder/service/record.hpp"
 #include "ops/catalog.hpp"
 #include "support/environment.hpp"
@@ -92,7 +94,10 @@ TEST(Successors, WhatCannotBeFollowedIsRefusedWithItsCause) {
 
 TEST(Successors, EveryReleasedVariantStillResolves) {
   const Path root = environment_path("OPFORGE_TEST_ROOT").value_or(".");
-  std::ifstream names(root / "tests/data/format-1/builtin-variants.txt");
+  std::stringstream names;
+  for (const char* list : {"format-1/builtin-variants.txt", "later-variants.txt"}) {
+    names << std::ifstream(root / "tests/data" / list).rdbuf();
+  }
   Successors successors(builtin_catalog());
   int count = 0;
   for (std::string op, variant; names >> op >> std::ws && std::getline(names, variant); ++count) {
@@ -100,7 +105,7 @@ TEST(Successors, EveryReleasedVariantStillResolves) {
         << "records may hold " << variant << ". Say what replaces it in ops/" << op
         << "/moved.toml";
   }
-  EXPECT_EQ(count, 150) << "run this from the repository's root, or set OPFORGE_TEST_ROOT";
+  EXPECT_EQ(count, 150 + 128) << "run this from the repository's root, or set OPFORGE_TEST_ROOT";
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """The families of models that `accelerate` knows, by how they differ from Llama."""
 
+import re
 from typing import NamedTuple
 
 
@@ -17,6 +18,8 @@ class Family(NamedTuple):
     output: str = "CausalLMOutputWithPast"
     #: Whether the config's `final_logit_softcapping` counts.
     caps_logits: bool = False
+    #: Which function of `_generation/layouts.py` describes it to the native decoder, if any.
+    layout: str | None = "llama"
 
     #: The norm's attribute with its epsilon, and what it adds to its weight.
     eps: str = "variance_epsilon"
@@ -49,6 +52,8 @@ _GEMMA = Family(
     has_own_window=True,
 )
 
+_CLASSIC = Family("", layer=None, attention=None, mlp=None, norm=None)
+
 #: By the name of their folder in `transformers.models`.
 FAMILIES = {
     "llama": Family("Llama"),
@@ -65,17 +70,29 @@ FAMILIES = {
         gate_and_up=("gate_up_proj",),
         activation="activation_fn",
     ),
-    "mixtral": Family("Mixtral", mlp=None, output="MoeCausalLMOutputWithPast"),
+    "mixtral": Family("Mixtral", mlp=None, output="MoeCausalLMOutputWithPast", layout=None),
     "qwen3_moe": Family(
-        "Qwen3Moe", has_qk_norms=True, has_own_window=True, output="MoeCausalLMOutputWithPast"
+        "Qwen3Moe",
+        has_qk_norms=True,
+        has_own_window=True,
+        output="MoeCausalLMOutputWithPast",
+        layout=None,
     ),
-    "gpt2": Family(
-        "GPT2",
-        head="LMHeadModel",
-        layer=None,
-        attention=None,
-        mlp=None,
-        norm=None,
-        output="CausalLMOutputWithCrossAttentions",
+    "gpt2": _CLASSIC._replace(
+        prefix="GPT2", head="LMHeadModel", output="CausalLMOutputWithCrossAttentions", layout="gpt2"
     ),
+    "gpt_neox": _CLASSIC._replace(prefix="GPTNeoX", layout="gpt_neox"),
+    "opt": _CLASSIC._replace(prefix="OPT", layout="opt"),
 }
+
+
+def family_of(kind: type) -> Family | None:
+    found = re.fullmatch(r"transformers\.models\.(\w+)\.modeling_\1", kind.__module__)
+    return FAMILIES.get(found[1]) if found else None
+
+
+def decoder_family_of(model: object) -> Family | None:
+    """Its family, if it is a causal language model that the native decoder knows."""
+    family = family_of(type(model))
+    is_head = family is not None and type(model).__name__ == family.prefix + family.head
+    return family if is_head and family is not None and family.layout else None

@@ -1,4 +1,4 @@
-"""The forward pass that `accelerate` gives to a causal language model."""
+"""What `accelerate` gives to a causal language model: a forward pass, and a way to generate."""
 
 import sys
 from typing import Any, ClassVar
@@ -9,7 +9,9 @@ from transformers.loss import loss_utils
 
 from opforge._llm.cross_entropy import linear_cross_entropy
 from opforge._llm.linear import is_stock_linear
+from opforge.transformers import _quantized
 from opforge.transformers._families import Family
+from opforge.transformers._generation import loop
 from opforge.transformers._logits import PendingLogits, lazy_output, sample_of, with_weight
 from opforge.transformers._replacement import Replacement, is_watched
 
@@ -32,6 +34,8 @@ class Head(Replacement):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        if not hasattr(cls, "_stock"):
+            return
         cls._modeling = sys.modules[cls._stock.__module__]
         cls._output = lazy_output(getattr(cls._modeling, cls._family.output))
 
@@ -90,3 +94,38 @@ class Head(Replacement):
 
         loss = with_weight(self.lm_head, score, hidden)
         return loss, PendingLogits(self.lm_head, hidden, samples[0], softcap)
+
+
+class GeneratingHead(Head):
+    summary = "output projection with its loss, and generate"
+
+    def _sample(
+        self: Any,
+        input_ids: Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        synced_gpus: bool = False,
+        streamer: Any = None,
+        **inputs: Any,
+    ) -> Any:
+        """`generate` calls it for greedy search and for sampling."""
+        given = (input_ids, logits_processor, stopping_criteria, generation_config)
+        loop.check_prompts(self, input_ids, inputs.get("attention_mask"))
+        tokens = None if synced_gpus else loop.generate(self, *given, streamer, inputs)
+        if tokens is not None:
+            return tokens
+        return self._stock._sample(
+            self, *given, synced_gpus=synced_gpus, streamer=streamer, **inputs
+        )
+
+    def train(self: Any, mode: bool = True) -> Any:
+        if mode and _quantized.bits_of(self):
+            _quantized.refuse("trained")
+        return self._stock.train(self, mode)
+
+    def save_pretrained(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        # The stock one would write the config before it came to the weights.
+        if _quantized.bits_of(self):
+            _quantized.refuse("saved")
+        return self._stock.save_pretrained(self, *arguments, **keywords)

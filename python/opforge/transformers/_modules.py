@@ -39,7 +39,7 @@ class TanhGelu(Replacement):
         return torch.nn.functional.gelu(input, approximate="tanh")
 
 
-_ACTIVATIONS: dict[type, int] = {
+ACTIVATIONS: dict[type, int] = {
     nn.SiLU: gated.SILU,
     activations.SiLUActivation: gated.SILU,
     activations.GELUActivation: gated.GELU,
@@ -58,16 +58,16 @@ class Mlp(Replacement):
     @classmethod
     def obstacle(cls, module: Any, family: Family) -> str | None:
         kind = type(getattr(module, family.activation, None))
-        unknown = None if kind in _ACTIVATIONS else f"its activation is {kind.__name__}"
+        unknown = None if kind in ACTIVATIONS else f"its activation is {kind.__name__}"
         return super().obstacle(module, family) or unknown
 
     def forward(self: Any, *arguments: Tensor, **keywords: Tensor) -> Any:
         (x,) = (*arguments, *keywords.values())
         function = getattr(self, self._family.activation)
-        if type(function) not in _ACTIVATIONS or is_watched(function):
+        if type(function) not in ACTIVATIONS or is_watched(function):
             return self._stock.forward(self, x)
         gate, *up = linear.project(x, [getattr(self, name) for name in self._family.gate_and_up])
-        activation = _ACTIVATIONS[type(function)]
+        activation = ACTIVATIONS[type(function)]
         return linear.project_gated(gate, up[0] if up else None, activation, self.down_proj)
 
 

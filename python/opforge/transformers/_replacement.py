@@ -69,6 +69,13 @@ def _blank(replacement: Any, stock: Any, family: Family) -> Replacement:
     return object.__new__(class_for(replacement, stock, family))
 
 
+def foreign_forward(kind: Any) -> str | None:
+    """The file of its forward pass, if another library has put one from there in the class."""
+    owner = next(base for base in kind.__mro__ if "forward" in vars(base))
+    home: str = inspect.unwrap(kind.forward).__code__.co_filename
+    return None if home == inspect.getfile(owner) else home
+
+
 def is_watched(module: nn.Module) -> bool:
     """Whether a hook would notice if the module took or returned something else."""
     homes = [getattr(hook, "__module__", None) or "" for hook in hooks_of(module)]
