@@ -6,12 +6,14 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 LAYERS = ("api", "builder", "cache", "cli", "cmake", "include", "ops", "python", "support")
+# The decoder builds on the quantizer, as the layer does on attention, and has quantized weights.
+DECODER = ("ops/transformer_inference/", "python/opforge/transformers/")
 
 
 @pytest.mark.parametrize(
     ("word", "homes"),
     [
-        ("quantiz", ("ops/quantizer/", "python/opforge/ops/quantizer/")),
+        ("quantiz", ("ops/quantizer/", "python/opforge/ops/quantizer/", *DECODER)),
         ("async_io", ("ops/async_io/", "python/opforge/ops/aio/")),
         ("fused_lamb", ("ops/fused_lamb/", "python/opforge/ops/lamb/")),
     ],

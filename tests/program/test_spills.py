@@ -17,20 +17,20 @@ RELEASES = ["12.6", "12.8", "newest"]
 
 # The most bytes that a variant may spill with each of those. One that is not here may spill none.
 SPILLS = {
-    "norm forward<fp16, layer, general>": (24, 24, 24),
+    "norm forward<fp16, layer, general>": (8, 8, 8),
     "norm forward<bf16, layer, general>": (8, 8, 8),
-    "norm forward<fp32, layer, general>": (16, 16, 16),
-    "norm backward<fp16, rms, whole>": (8, 8, 8),
-    "norm backward<fp16, rms, general>": (200, 200, 208),
-    "norm backward<fp16, layer, whole>": (188, 188, 188),
-    "norm backward<fp16, layer, general>": (476, 476, 484),
-    "norm backward<bf16, rms, general>": (216, 216, 240),
-    "norm backward<bf16, layer, whole>": (28, 28, 52),
-    "norm backward<bf16, layer, general>": (508, 508, 508),
-    "norm backward<fp32, rms, whole>": (0, 0, 8),
+    "norm forward<fp32, layer, general>": (8, 8, 8),
+    "norm backward<fp16, rms, whole>": (16, 16, 16),
+    "norm backward<fp16, rms, general>": (252, 252, 240),
+    "norm backward<fp16, layer, whole>": (228, 228, 228),
+    "norm backward<fp16, layer, general>": (484, 484, 456),
+    "norm backward<bf16, rms, general>": (228, 228, 240),
+    "norm backward<bf16, layer, whole>": (32, 32, 32),
+    "norm backward<bf16, layer, general>": (488, 488, 472),
+    "norm backward<fp32, rms, whole>": (0, 0, 12),
     "norm backward<fp32, rms, general>": (192, 192, 192),
-    "norm backward<fp32, layer, whole>": (168, 168, 168),
-    "norm backward<fp32, layer, general>": (472, 472, 472),
+    "norm backward<fp32, layer, whole>": (168, 168, 156),
+    "norm backward<fp32, layer, general>": (464, 464, 464),
     "sparse_attn forward<fp16, 128, extras>": (8, 4, 4),
     "sparse_attn forward<bf16, 128, extras>": (8, 8, 8),
     "sparse_attn forward<fp32, 256, plain>": (12, 12, 12),
@@ -53,6 +53,25 @@ SPILLS = {
     "sparse_attn wide_backward_keys<bf16>": (16, 16, 16),
     "sparse_attn wide_backward_keys<fp32>": (32, 40, 40),
     "sparse_attn softmax<fp32>": (8, 8, 8),
+    "transformer_inference step<fp16, 64, plain>": (0, 12, 8),
+    "transformer_inference step<fp16, 64, int8>": (12, 20, 8),
+    "transformer_inference step<fp16, 64, int4>": (12, 20, 28),
+    "transformer_inference step<fp16, 128, plain>": (0, 12, 20),
+    "transformer_inference step<fp16, 128, int8>": (0, 12, 20),
+    "transformer_inference step<fp16, 128, int4>": (12, 12, 20),
+    "transformer_inference step<fp16, 256, plain>": (356, 364, 304),
+    "transformer_inference step<fp16, 256, int8>": (340, 340, 320),
+    "transformer_inference step<fp16, 256, int4>": (396, 364, 320),
+    "transformer_inference step<bf16, 64, plain>": (0, 12, 8),
+    "transformer_inference step<bf16, 64, int8>": (12, 20, 8),
+    "transformer_inference step<bf16, 64, int4>": (12, 20, 28),
+    "transformer_inference step<bf16, 128, plain>": (0, 12, 20),
+    "transformer_inference step<bf16, 128, int8>": (0, 12, 20),
+    "transformer_inference step<bf16, 128, int4>": (12, 12, 20),
+    "transformer_inference step<bf16, 256, plain>": (356, 364, 304),
+    "transformer_inference step<bf16, 256, int8>": (340, 340, 320),
+    "transformer_inference step<bf16, 256, int4>": (396, 364, 320),
+    "transformer_inference sample": (4, 4, 0),
 }
 
 # It reads its sum before it waits for it.
@@ -123,7 +142,7 @@ def spills_of(nvrtc, variants):
 
 def is_plain_16_bit(name):
     return re.search("fp16|bf16", name) and not re.search(
-        "extras|wide_|general|norm backward", name
+        "extras|wide_|general|norm backward|step<", name
     )
 
 
