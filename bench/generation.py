@@ -13,9 +13,8 @@ from typing import Any
 
 import opforge
 import torch
-import transformers
 from attention import gpu_milliseconds
-from llm_training import SIZES, seconds_of
+from llm_training import SIZES, random_model, seconds_of
 from run import print_table
 
 PROMPT_TOKENS = 32
@@ -29,10 +28,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def model_of(name: str) -> Any:
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(MODELS[name][0], **MODELS[name][1])
-    with torch.device("cuda"):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()  # type: ignore[no-untyped-call]
+    return random_model(*MODELS[name]).eval()
 
 
 def bytes_read(model: Any) -> int:

@@ -37,11 +37,16 @@ SIZES = {
 }
 
 
-def llama() -> Any:
+def random_model(family: str, sizes: dict[str, Any]) -> Any:
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model("llama", **SIZES)
+    config = transformers.AutoConfig.for_model(family, **sizes)
+    maker: Any = transformers.AutoModelForCausalLM
     with torch.device("cuda"):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()  # type: ignore[no-untyped-call]
+        return maker.from_config(config, dtype=torch.bfloat16)
+
+
+def llama() -> Any:
+    return random_model("llama", SIZES).train()
 
 
 def step_of(contender: str) -> Callable[[int], float]:
