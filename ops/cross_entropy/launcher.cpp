@@ -16,10 +16,6 @@ using cross_entropy::turn_bytes;
 
 constexpr Checks checks("cross_entropy");
 
-std::int64_t rounded_up(std::int64_t value, std::int64_t unit) {
-  return pieces(value, unit) * unit;
-}
-
 void check_settings(const CrossEntropySettings& settings) {
   checks.dtype({"dtype"}, settings.dtype);
   checks.between("reduction", static_cast<int>(settings.reduction), 0,
@@ -184,6 +180,7 @@ class Pass {
     for_each_part([&](const Part& part) {
       gemm.forward(part.sizes, part.logits, input, part.weight, nullptr);
     });
+    const int turns = kept_turns();
     launch(kernel, tokens,
            cross_entropy::ScoreArguments{.logits = at<void>(parts_.logits),
                                          .stride = parts_.stride,
@@ -194,12 +191,12 @@ class Pass {
                                          .of_loss = tensors_.of_loss + first * of_loss_stride,
                                          .of_loss_stride = of_loss_stride,
                                          .vocabulary = static_cast<int>(settings_.vocabulary),
-                                         .kept_turns = kept_turns(),
+                                         .kept_turns = turns,
                                          .smoothing = static_cast<float>(settings_.label_smoothing),
                                          .softcap = static_cast<float>(settings_.softcap),
                                          .z_loss = static_cast<float>(settings_.z_loss),
                                          .wants_gradients = wants_gradients()},
-           std::size_t{turn_bytes} * kept_turns());
+           std::size_t{turn_bytes} * turns);
     for_each_part([&](const Part& part) {
       if (auto* of_input = static_cast<std::byte*>(tensors_.of_input)) {
         gemm.of_input(part.sizes, of_input + first * row_bytes(), part.logits, part.weight,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/cross_entropy/arguments.hpp"
+#include "ops/device/dynamic_shared.cuh"
 #include "ops/device/exponential.cuh"
 #include "ops/device/row_threads.cuh"
 
@@ -58,8 +59,7 @@ class Logits {
   /// still holds.
   template <bool IsSecond, typename Visit>
   __device__ void sweep(const Visit& visit) const {
-    extern __shared__ uint4 shared_memory[];
-    T* kept = reinterpret_cast<T*>(shared_memory);
+    T* kept = device::dynamic_shared_memory<T>();
     constexpr int span = turn_bytes / sizeof(T);
     constexpr int together = span / (block_threads * vector_size);
     const int turns = (vocabulary_ + span - 1) / span;

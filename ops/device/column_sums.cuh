@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/device/dynamic_shared.cuh"
 #include "ops/device/row_threads.cuh"
 
 // Sums over the rows of a matrix, with no atomics. Each block leaves its own sums as one row of
@@ -104,8 +105,7 @@ class ColumnSums {
     return reinterpret_cast<Sums*>(partials_[which] + blockIdx.x * width_);
   }
   [[nodiscard]] __device__ Sums& running(int which, int vector) const {
-    extern __shared__ uint4 memory[];
-    Sums* row = in_shared_memory_ ? reinterpret_cast<Sums*>(memory) + which * (width_ / vector_size)
+    Sums* row = in_shared_memory_ ? dynamic_shared_memory<Sums>() + which * (width_ / vector_size)
                                   : partials(which);
     return row[threads_.column(vector)];
   }

@@ -169,28 +169,18 @@ Gemm::Gemm(int device, DType dtype, std::int64_t rows, void* workspace, Stream s
       workspace_(workspace),
       stream_(stream) {}
 
-void Gemm::forward(Sizes sizes, void* y, const void* x, const void* weight,
-                   const void* bias) const {
-  queue({y,
-         {weight, sizes.inputs, sizes.outputs, true},
-         {x, sizes.inputs, rows_},
-         false,
-         bias != nullptr ? cublaslt::add_bias : cublaslt::no_epilogue,
-         bias,
-         nullptr,
-         sizes.y_stride});
-}
-
-void Gemm::forward_transposed(Sizes sizes, void* y, const void* x, const void* weight,
-                              const void* bias) const {
-  queue({y,
-         {weight, sizes.outputs, sizes.inputs},
-         {x, sizes.inputs, rows_},
-         false,
-         bias != nullptr ? cublaslt::add_bias : cublaslt::no_epilogue,
-         bias,
-         nullptr,
-         sizes.y_stride});
+void Gemm::forward(Sizes sizes, void* y, const void* x, const void* weight, const void* bias,
+                   bool is_transposed) const {
+  const auto [inputs, outputs, y_stride] = sizes;
+  queue(
+      {y,
+       {weight, is_transposed ? outputs : inputs, is_transposed ? inputs : outputs, !is_transposed},
+       {x, inputs, rows_},
+       false,
+       bias != nullptr ? cublaslt::add_bias : cublaslt::no_epilogue,
+       bias,
+       nullptr,
+       y_stride});
 }
 
 bool Gemm::forward_with_gelu(Sizes sizes, void* after, void* y, const void* x, const void* weight,

@@ -26,11 +26,10 @@ class Gemm {
   /// null.
   Gemm(int device, DType dtype, std::int64_t rows, void* workspace, Stream stream);
 
-  /// y = x * transpose(weight) + bias. The bias may be null.
-  void forward(Sizes sizes, void* y, const void* x, const void* weight, const void* bias) const;
-  /// y = x * weight + bias, for a weight of [inputs, outputs].
-  void forward_transposed(Sizes sizes, void* y, const void* x, const void* weight,
-                          const void* bias) const;
+  /// y = x * transpose(weight) + bias. The bias may be null. A weight that `is_transposed` is
+  /// [inputs, outputs].
+  void forward(Sizes sizes, void* y, const void* x, const void* weight, const void* bias,
+               bool is_transposed = false) const;
   /// As `forward`, with `after` = GELU(y), by tanh. False, with nothing queued, if that would not
   /// pay.
   [[nodiscard]] bool forward_with_gelu(Sizes sizes, void* after, void* y, const void* x,

@@ -1,14 +1,10 @@
 #pragma once
 
+#include "ops/device/dynamic_shared.cuh"
 #include "ops/device/tma.cuh"
 #include "ops/norm/team.cuh"
 
 namespace opforge::norm {
-
-__device__ inline void* dynamic_shared_memory() {
-  extern __shared__ uint4 memory[];
-  return memory;
-}
 
 /// Gives a team its rows of `Count` matrices. Only the last may be null. Every thread of the block
 /// makes it, and calls `await` and `release` in each turn.
@@ -68,7 +64,7 @@ class RowFeed<T, Way::staged, Count> {
     return matrix < Count - 1 || matrices_[matrix] != nullptr;
   }
   [[nodiscard]] __device__ T* stage(unsigned turn, int matrix) const {
-    return static_cast<T*>(dynamic_shared_memory()) +
+    return device::dynamic_shared_memory<T>() +
            (matrix * stages + turn % stages) * blockDim.y * width();
   }
 

@@ -38,7 +38,7 @@ class WeightSums {
       const int first = vector * static_cast<int>(blockDim.x) * vector_size;
       if (partials_ != nullptr) {
         device::write_partials(sums_[vector], partials_ + own_row() + first, width_ - first,
-                               reinterpret_cast<Floats*>(dynamic_shared_memory()));
+                               device::dynamic_shared_memory<Floats>());
       }
     }
   }

@@ -79,8 +79,8 @@ void GemmPass::multiply(const Phase& phase) const {
 void GemmPass::multiply_by(const Phase& phase, const Matrix& matrix, const void* input,
                            std::uint16_t* output, std::int64_t stride) const {
   if (phase.product.format == Format::transposed) {
-    gemm_.forward_transposed({phase.inputs, matrix.outputs, stride}, output, input, matrix.data,
-                             matrix.bias);
+    gemm_.forward({phase.inputs, matrix.outputs, stride}, output, input, matrix.data, matrix.bias,
+                  /*is_transposed=*/true);
     return;
   }
   const auto* bias = static_cast<const std::uint16_t*>(matrix.bias);

@@ -20,9 +20,8 @@ class Parts {
 
   template <typename T>
   T* take(std::size_t count) {
-    constexpr std::size_t alignment = 256;
     T* part = std::bit_cast<T*>(start_ + size_);
-    size_ += (count * sizeof(T) + alignment - 1) / alignment * alignment;
+    size_ += rounded_up(static_cast<std::int64_t>(count * sizeof(T)), 256);
     return part;
   }
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -100,7 +99,7 @@ DecoderMemory::DecoderMemory(const LanguageModel& model, const GenerationSetting
 
   normalized = all.take<Half>(rows * widest);
   const std::int64_t outputs = std::max({widest, all_heads, 2 * model.intermediate});
-  products = all.take<Half>(std::max(rows * outputs, batch * pieces(model.vocabulary, 8) * 8));
+  products = all.take<Half>(std::max(rows * outputs, batch * rounded_up(model.vocabulary, 8)));
   gemms_workspace = all.take<std::byte>(Gemm::workspace_bytes);
   constexpr std::int64_t most_dequantized = 1 << 25;
   const std::int64_t largest = std::max({outputs, model.vocabulary}) * std::max(widest, queries);

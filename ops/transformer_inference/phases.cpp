@@ -49,7 +49,7 @@ class PhaseList {
     if (model.embedding_size) {
       multiply(hidden_, {{model.project_out, narrowed.width}}, narrowed);
     }
-    multiply(embedded, {{model.head, model.vocabulary}}, {logits, pieces(model.vocabulary, 8) * 8})
+    multiply(embedded, {{model.head, model.vocabulary}}, {logits, rounded_up(model.vocabulary, 8)})
         .product.gives_logits = true;
     if (model.final_norm) {
       phases_[after_layers].norm = norm_of(*model.final_norm);
@@ -191,7 +191,7 @@ decoder::SampleArguments sampling_of(const LanguageModel& model,
   // Within these, a logit's distance from the largest neither vanishes nor becomes NaN.
   const double inverse = std::clamp(1 / sampling.temperature, 1e-30, 1e30);
   decoder::SampleArguments arguments{};
-  arguments.stride = narrow(pieces(model.vocabulary, 8) * 8);
+  arguments.stride = narrow(rounded_up(model.vocabulary, 8));
   arguments.vocabulary = narrow(model.vocabulary);
   arguments.prompt_length = narrow(settings.prompt_length);
   arguments.penalty = static_cast<float>(sampling.repetition_penalty);

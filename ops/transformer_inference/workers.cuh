@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/device/dynamic_shared.cuh"
 #include "ops/device/reduce.cuh"
 #include "ops/transformer_inference/arguments.hpp"
 #include "ops/transformer_inference/instructions.cuh"
@@ -8,15 +9,11 @@
 
 namespace opforge::decoder {
 
+using device::dynamic_shared_memory;
 using device::warp_threads;
 
 __device__ inline int warp_index() {
   return thread_index() / warp_threads;
-}
-
-__device__ inline char* dynamic_shared_memory() {
-  extern __shared__ uint4 memory[];
-  return reinterpret_cast<char*>(memory);
 }
 
 template <int Barrier, int Warps>

@@ -53,11 +53,8 @@ def _check_module(module: nn.Module) -> None:
 
 
 def check_model(model: Any) -> None:
-    waiting = [model]
-    while waiting:
-        module = waiting.pop()
+    for module in model.modules():
         _check_module(module)
-        waiting += [child for child in module._modules.values() if child is not None]
     for name in _STEPS:
         if name in vars(model) and not _is_own(model, name):
             raise UnsupportedError(f"its {name} has been replaced")
