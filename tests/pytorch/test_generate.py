@@ -14,10 +14,12 @@ import accelerate
 import accelerated
 import peft
 import pytest
+import tokenizers
 import torch
 import transformers
 from generating import (
     DENSE,
+    VOCABULARY,
     native_steps,
     natively,
     pair_of,
@@ -126,6 +128,31 @@ def test_a_stopping_criterion_stops_each_sequence(device, eos_token_id):
     options = {"stopping_criteria": [criterion], "eos_token_id": eos_token_id}
     inputs = prompts_of(2, 5, device)
     assert assert_same_tokens(*pair_on(device), inputs, max_new_tokens=20, **options).shape[1] == 13
+
+
+def test_a_stop_string_stops_each_sequence(device):
+    words = {f"<{index}>": index for index in range(VOCABULARY)} | {"abcdef": VOCABULARY}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, unk_token="<0>"))
+    backend.decoder = tokenizers.decoders.Fuse()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend)
+    ours, plain = pair_on(device)
+    inputs = prompts_of(2, 5, device)
+    free = natively(ours, **inputs, max_new_tokens=20)
+    stops = [tokenizer.decode(free[0, 7:9]), tokenizer.decode(free[1, 11:13])]
+    options = {"stop_strings": stops, "tokenizer": tokenizer, "max_new_tokens": 20}
+    assert 5 < assert_same_tokens(ours, plain, inputs, **options).shape[1] <= 13
+
+
+def test_each_prompt_gets_several_sampled_sequences(cuda):
+    ours, _ = pair_on("cuda")
+    inputs = prompts_of(2, 5)
+    options = {"do_sample": True, "num_return_sequences": 3, "max_new_tokens": 12}
+    tokens = natively(ours, **inputs, **options)
+    assert torch.equal(tokens[:, :5], inputs["input_ids"].repeat_interleave(3, 0))
+    assert len(tokens[:, 5:].unique(dim=0)) == 6
+    repeated = {name: each.repeat_interleave(3, 0) for name, each in inputs.items()}
+    greedy = natively(ours, **repeated, max_new_tokens=12)
+    assert torch.equal(natively(ours, **inputs, **options, top_k=1), greedy)
 
 
 def test_a_long_generation_goes_on_in_a_larger_cache(device, monkeypatch):
