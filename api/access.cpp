@@ -3,6 +3,7 @@
 #include "builder/runtime/conversion.hpp"
 #include "builder/runtime/module.hpp"
 #include "builder/runtime/placement.hpp"
+#include "builder/tune/tuner.hpp"
 #include "ops/catalog.hpp"
 #include "support/waiting.hpp"
 
@@ -44,6 +45,27 @@ const std::vector<Slot>& Access::parameters(const Kernel& kernel, int device) {
 
 void Access::launch(const Kernel& kernel, const Launch& config, Arguments arguments) {
   kernel.launch_erased(config, arguments);
+}
+
+std::shared_ptr<internal::Tuner> Access::tuner(const Op& op, TuningPlan plan) {
+  return std::make_shared<internal::Tuner>(op.module_, std::move(plan));
+}
+
+const TuningSignature& Access::signature(internal::Tuner& tuner, int device) {
+  return tuner.signature(device);
+}
+
+std::optional<std::size_t> Access::known(internal::Tuner& tuner, int device, const TuningKey& key) {
+  return tuner.known(device, key);
+}
+
+std::size_t Access::choose(internal::Tuner& tuner, int device, Stream stream, const TuningKey& key,
+                           TuningSubject& subject) {
+  return tuner.choose(device, stream, key, subject);
+}
+
+Kernel Access::candidate(internal::Tuner& tuner, std::size_t number) {
+  return Kernel(tuner.kernel(number));
 }
 
 void Access::set_interruption_check(void (*check)()) {

@@ -1,7 +1,12 @@
 #pragma once
 
 #include "builder/generate/slot.hpp"
+#include "builder/tune/subject.hpp"
 #include "opforge/builder.hpp"
+
+namespace opforge::internal {
+class Tuner;
+}
 
 namespace opforge::detail {
 
@@ -23,6 +28,14 @@ struct OPFORGE_API Access {
   /// Loads the kernel if need be. The result lasts as long as the kernel.
   static const std::vector<Slot>& parameters(const Kernel& kernel, int device);
   static void launch(const Kernel& kernel, const Launch& config, Arguments arguments);
+
+  /// See builder/tune/tuner.hpp.
+  static std::shared_ptr<internal::Tuner> tuner(const Op& op, TuningPlan plan);
+  static const TuningSignature& signature(internal::Tuner& tuner, int device);
+  static std::optional<std::size_t> known(internal::Tuner& tuner, int device, const TuningKey& key);
+  static std::size_t choose(internal::Tuner& tuner, int device, Stream stream, const TuningKey& key,
+                            TuningSubject& subject);
+  static Kernel candidate(internal::Tuner& tuner, std::size_t number);
 
   /// See support/waiting.hpp.
   static void set_interruption_check(void (*check)());

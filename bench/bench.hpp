@@ -13,6 +13,7 @@ namespace opforge::internal {
 
 Json measure_adam();
 Json measure_launch(const Path& nvrtc, const Path& scale_op);
+Json measure_tuned_launch(const Path& scale_op);
 /// From an existing context to the end of fused_adam's first launch.
 Json measure_first_launch();
 /// From the settings to a variant's artifact for sm_90, with no GPU. An empty name means the first.

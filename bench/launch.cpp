@@ -58,4 +58,34 @@ Json measure_launch(const Path& nvrtc, const Path& scale_op) {
   return {{"checked_us", median(checked)}, {"bare_us", median(bare)}};
 }
 
+Json measure_tuned_launch(const Path& scale_op) {
+  set_device(0);
+  const OwnedStream stream;
+  constexpr int count = 256;
+  const DeviceBuffer buffer(count * sizeof(float));
+  auto* values = buffer.data<float>();
+  const Op op = Builder().load(scale_op);
+  const Kernel plain = op.kernel("scale<float>");
+  const auto launch = [](const Choice& choice) {
+    const std::int64_t threads = choice["Threads"];
+    return Launch{.grid = (choice["count"] + threads - 1) / threads, .block = threads};
+  };
+  const TunedKernel tuned(
+      op, "scale<float>",
+      {.axes = {{"Threads", {64, 128, 256}}}, .launch = launch, .bucketed = {"count"}});
+
+  std::vector<double> tuned_times;
+  std::vector<double> plain_times;
+  for (int round = 0; round < rounds; ++round) {
+    tuned_times.push_back(microseconds_per_call(stream, [&] {
+      tuned.launch({.outputs = {{values, count}}, .stream = stream.get()}, values, 1.0F, count);
+    }));
+    plain_times.push_back(microseconds_per_call(stream, [&] {
+      plain.launch({.grid = 1, .block = count, .stream = stream.get()}, values, 1.0F, count);
+    }));
+  }
+  stream.synchronize();
+  return {{"tuned_us", median(tuned_times)}, {"plain_us", median(plain_times)}};
+}
+
 }  // namespace opforge::internal

@@ -22,6 +22,9 @@ Json measure(const Strings& words) {
   if (name == "launch") {
     return measure_launch(words.at(1), words.at(2));
   }
+  if (name == "tuned-launch") {
+    return measure_tuned_launch(words.at(1));
+  }
   if (name == "first-launch") {
     return measure_first_launch();
   }

@@ -12,6 +12,9 @@ set_target_properties(opforge_helper PROPERTIES
 opforge_embed(opforge_builder prelude_files builder/sources/prelude.hpp
   "${CMAKE_CURRENT_SOURCE_DIR}/sources" sources/prelude/*.cuh)
 
+opforge_embed(opforge_builder trial_files builder/tune/stand.hpp "${PROJECT_SOURCE_DIR}"
+  tune/kernels/*)
+
 opforge_embed(opforge_builder module_files builder/extension/host_job.hpp
   "${CMAKE_CURRENT_SOURCE_DIR}/extension/module" extension/module/*)
 if(OPFORGE_DEVELOPER)

@@ -66,6 +66,7 @@ Settings Settings::from_environment() {
   const bool no_nvrtc = to_lower(environment_text("OPFORGE_NVRTC").value_or("")) == "none";
   settings.nvrtc = no_nvrtc ? "none" : environment_path("OPFORGE_NVRTC");
   settings.jit = environment_flag("OPFORGE_JIT", true);
+  settings.line_info = environment_flag("OPFORGE_LINE_INFO", false);
   settings.record = environment_path("OPFORGE_RECORD");
   try {
     if (const auto url = environment_text("OPFORGE_REMOTE")) {

@@ -25,6 +25,8 @@ struct Settings {
   /// OPFORGE_RECORD.
   std::optional<Path> record;
   bool jit = true;
+  /// OPFORGE_LINE_INFO.
+  bool line_info = false;
   /// How long the helper may take over one variant.
   std::chrono::milliseconds compile_limit = std::chrono::minutes(5);
   /// For tests: the one target to run, so that one GPU can run the code of older ones as PTX.

@@ -13,6 +13,7 @@ struct CheckFlags {
   std::string file;
   std::string arch;
   SourceFlags source;
+  UsageOptions usage;
 };
 
 std::string message_of(const Cause& cause) {
@@ -45,6 +46,26 @@ Json json_of(const std::vector<Cause>& causes) {
   return list;
 }
 
+Json json_of(const KernelUsage& usage) {
+  const auto figure = [&](int Resources::* member) {
+    return usage.resources ? Json(*usage.resources.*member) : Json();
+  };
+  Json occupancy;
+  if (usage.occupancy) {
+    occupancy = {{"block", usage.block_threads},
+                 {"blocks", usage.occupancy->blocks},
+                 {"share", usage.occupancy->share},
+                 {"limit", usage.occupancy->limit}};
+  }
+  return {{"name", usage.name},
+          {"registers", figure(&Resources::registers)},
+          {"spill_bytes", figure(&Resources::spill_bytes)},
+          {"stack_bytes", figure(&Resources::stack_bytes)},
+          {"shared_bytes", figure(&Resources::shared_bytes)},
+          {"occupancy", occupancy},
+          {"ptx", usage.ptx.empty() ? Json() : Json(usage.ptx)}};
+}
+
 Json json_of(const CheckResult& result) {
   Json kernels = Json::array();
   for (const auto& [kernel, declaration] : result.kernels) {
@@ -65,11 +86,16 @@ Json json_of(const CheckResult& result) {
   }
   Json targets = Json::array();
   for (const TargetCheck& target : result.targets) {
+    Json usage = Json::array();
+    for (const KernelUsage& each : target.usage) {
+      usage.push_back(json_of(each));
+    }
     targets.push_back({{"name", target.name},
                        {"ok", target.problems.empty()},
                        {"built", target.built},
                        {"problems", json_of(target.problems)},
-                       {"notes", json_of(target.notes)}});
+                       {"notes", json_of(target.notes)},
+                       {"usage", usage}});
   }
   return {{"kernels", kernels}, {"targets", targets}};
 }
@@ -81,6 +107,34 @@ void print_causes(const std::vector<Cause>& causes, std::string_view label) {
     print_line(formatted(
         "  {}{}: {}{}{}", cause.place.file, line, label, message_of(cause),
         more == 0 ? "" : formatted(" (and on {} more line{})", more, more == 1 ? "" : "s")));
+  }
+}
+
+std::string occupancy_text(const KernelUsage& usage) {
+  if (!usage.occupancy) {
+    return "";
+  }
+  const auto& [blocks, share, limit] = *usage.occupancy;
+  return formatted("{:.0f}%: {} x {} threads{}", 100 * share, blocks, usage.block_threads,
+                   share < 1 ? formatted(", limited by {}", limit) : "");
+}
+
+void print_usage(const std::vector<KernelUsage>& kernels) {
+  std::vector<Strings> rows = {{"  kernel", "registers", "spills", "stack", "shared", "occupancy"}};
+  for (const KernelUsage& usage : kernels) {
+    if (const std::optional<Resources>& used = usage.resources) {
+      rows.push_back({"  " + usage.name, std::to_string(used->registers),
+                      formatted("{} B", used->spill_bytes), formatted("{} B", used->stack_bytes),
+                      formatted("{} B", used->shared_bytes), occupancy_text(usage)});
+    }
+  }
+  if (rows.size() > 1) {
+    print_table(rows);
+  }
+  for (const KernelUsage& usage : kernels) {
+    if (!usage.ptx.empty()) {
+      print_line(formatted("\n// {}\n{}", usage.name, usage.ptx));
+    }
   }
 }
 
@@ -110,6 +164,7 @@ void print(const CheckResult& result) {
     print_line(formatted("{}: {}", target.name, verdict_on(target)));
     print_causes(target.problems, "");
     print_causes(target.notes, "note: ");
+    print_usage(target.usage);
   }
 }
 
@@ -120,7 +175,8 @@ int run_check(const CheckFlags& flags, bool json) {
                                     .arch = flags.arch,
                                     .source = flags.source.source(),
                                     .kernels = flags.source.kernels,
-                                    .on_progress = show_progress});
+                                    .on_progress = show_progress},
+                                   flags.usage);
   if (json) {
     print_line(json_text(json_of(result)));
   } else {
@@ -133,8 +189,8 @@ int run_check(const CheckFlags& flags, bool json) {
 
 void add_check_command(CLI::App& app, Invocation& invocation) {
   const auto flags = std::make_shared<CheckFlags>();
-  CLI::App& command =
-      *app.add_subcommand("check", "List a source's kernels, and say which targets it builds for");
+  CLI::App& command = *app.add_subcommand(
+      "check", "List a source's kernels, which targets they build for, and what they use");
   command
       .add_option("file", flags->file,
                   "A .cu file, a folder that has an op.toml, or a built extension")
@@ -142,6 +198,17 @@ void add_check_command(CLI::App& app, Invocation& invocation) {
       ->required();
   add_arch_flag(command, flags->arch, "The targets");
   flags->source.add_to(command);
+  command
+      .add_option("--block", flags->usage.block_threads,
+                  "Threads in a block, for occupancy (default: its launch bounds, else 256)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1024));
+  command
+      .add_option("--shared-bytes", flags->usage.dynamic_shared_bytes,
+                  "Dynamic shared memory of a block, for occupancy")
+      ->type_name("N")
+      ->check(CLI::Range(0, 1 << 20));
+  command.add_flag("--ptx", flags->usage.with_ptx, "Print each kernel's PTX too");
   add_json_flag(command, invocation);
   command.callback([flags, &invocation] {
     invocation.run = [flags, &invocation] { return run_check(*flags, invocation.json); };

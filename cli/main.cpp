@@ -33,6 +33,7 @@ int parse_and_run(int count, char** arguments) {
   add_build_command(app, invocation);
   add_source_command(app, invocation);
   add_check_command(app, invocation);
+  add_tuned_command(app, invocation);
   add_cache_command(app, invocation);
   add_worker_command(app, invocation);
   try {

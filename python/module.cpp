@@ -50,6 +50,7 @@ NB_MODULE(_native, module) {  // NOLINT: the macro is nanobind's.
       nb::call_guard<nb::gil_scoped_release>());
   opforge::python::bind_op(module);
   opforge::python::bind_launcher(module);
+  opforge::python::bind_tuned_launcher(module);
   opforge::python::bind_batch(module);
   opforge::python::bind_adam(module);
   opforge::python::bind_lamb(module);

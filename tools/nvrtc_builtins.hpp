@@ -27,6 +27,7 @@
 #define OPFORGE_HAS_WGMMA (OPFORGE_SM == 90)
 
 using int64_t = long long;
+#define INFINITY __builtin_inff()
 
 struct BuiltinIndex {
   unsigned x, y, z;
@@ -75,6 +76,10 @@ __device__ size_t __cvta_generic_to_shared(const void*);
 __device__ float __fdividef(float, float), __fmul_rn(float, float), __log2f(float);
 __device__ float __fmaf_rn(float, float, float), __frcp_rn(float), __expf(float), erff(float);
 
+__device__ unsigned long long atomicAdd(unsigned long long*, unsigned long long),
+    atomicMax(unsigned long long*, unsigned long long);
+__device__ double __longlong_as_double(long long), fabs(double);
+__device__ bool isnan(double), isfinite(double);
 __device__ bool isinf(float), isnan(float), isfinite(float);
 __device__ float __saturatef(float), ceilf(float), cosf(float), exp10f(float), exp2f(float),
     expf(float), expm1f(float), fabsf(float), floorf(float), log10f(float), log1pf(float),

@@ -18,6 +18,9 @@ void from_json(const nlohmann::json& json, Ingredients& ingredients) {
   ingredients = {json.at("files"), json.at("options"), json.at("entry"), json.at("toolchain")};
 }
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resources, registers, stack_bytes, spill_bytes, shared_bytes,
+                                   max_threads)
+
 std::string encode_artifact(const Artifact& artifact) {
   nlohmann::json facts = {
       {"target", artifact.target.name()},
@@ -27,6 +30,7 @@ std::string encode_artifact(const Artifact& artifact) {
       {"registers", artifact.registers},
       {"stack_bytes", artifact.stack_bytes},
       {"spill_bytes", artifact.spill_bytes},
+      {"resources", artifact.resources},
       {"request_key", artifact.request_key},
       {"nvrtc_version", artifact.nvrtc_version.number()},
       {"nvrtc_identity", artifact.nvrtc_identity},
@@ -73,6 +77,7 @@ Artifact decode_artifact(std::string_view bytes) {
                       .request_key = facts.at("request_key"),
                       .nvrtc_version = CudaVersion::from_number(facts.at("nvrtc_version")),
                       .nvrtc_identity = facts.at("nvrtc_identity")};
+    artifact.resources = facts.value("resources", artifact.resources);
     artifact.ingredients = facts.value("ingredients", Ingredients{});
     artifact.preparation = facts.value("preparation", artifact.preparation);
     const auto none = nlohmann::json::array();

@@ -44,6 +44,18 @@ struct Ingredients {
   std::map<std::string, std::string> toolchain;
 };
 
+/// What a kernel takes of a multiprocessor, as ptxas reports it.
+struct Resources {
+  /// For each thread.
+  int registers = 0;
+  int stack_bytes = 0;
+  int spill_bytes = 0;
+  /// Of static shared memory.
+  int shared_bytes = 0;
+  /// From `__launch_bounds__`; 0 if there is no bound.
+  int max_threads = 0;
+};
+
 /// One compiled kernel, and what a launch must know of it.
 struct Artifact {
   Target target;
@@ -59,6 +71,9 @@ struct Artifact {
   int registers = 0;
   int stack_bytes = 0;
   int spill_bytes = 0;
+  /// For each line of `symbol`; all zero for a variable. PTX has none. It may be absent from the
+  /// JSON.
+  std::vector<Resources> resources;
 
   /// What it was made from, and by what.
   std::string request_key;

@@ -57,6 +57,18 @@ void apply(const Slice& slice, NvrtcJob& job) {
   job.options.emplace_back("--diag-suppress=177,550,3012");
 }
 
+/// NVRTC knows each file by a name that holds no path.
+void add_line_info(NvrtcJob& job, const SourceSet& sources) {
+  add_option(job, "--generate-line-info");
+  for (auto& [name, text] : job.headers) {
+    std::string path = sources.paths.contains(name) ? sources.paths.at(name).native() : name;
+    // PTX has no way to spell these.
+    std::ranges::replace_if(
+        path, [](unsigned char each) { return each < ' ' || each == '"' || each == '\\'; }, '_');
+    text.insert(0, formatted("#line 1 \"{}\"\n", path));
+  }
+}
+
 }  // namespace
 
 NvrtcJob plain_job(const Request& request, const Toolchain& toolchain) {
@@ -126,6 +138,9 @@ NvrtcJob users_job(const Request& request, const Toolchain& toolchain,
   }
   for (auto& [name, text] : job.headers) {
     text = spelled_for_nvrtc(with_macro_includes(text));
+  }
+  if (request.has_line_info) {
+    add_line_info(job, *request.headers);
   }
   job.entry = spelled_for_nvrtc(job.entry);
   job.source = spelled_for_nvrtc(job.source);

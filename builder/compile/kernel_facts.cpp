@@ -23,10 +23,40 @@ std::uint32_t size_of_parameter(std::string_view declaration) {
   fail(ErrorCode::compile_failed, "cannot tell the size of the parameter {}", quote(declaration));
 }
 
-/// The number that stands just before `label`, as in `16 bytes spill stores`.
+/// The number that stands just before `label`, as in `16 bytes spill stores`; else 0.
 int number_before(std::string_view text, std::string_view label) {
-  const auto before = text.substr(0, text.find(label));
+  const auto at = text.find(label);
+  const auto before = text.substr(0, at == std::string_view::npos ? 0 : at);
   return static_cast<int>(parse_integer(before.substr(before.rfind(' ') + 1)).value_or(0));
+}
+
+int thread_bound_of(const std::string& symbol, std::string_view ptx) {
+  ptx.remove_prefix(std::min(ptx.size(), ptx.find(formatted(".entry {}(", symbol))));
+  int threads = 0;
+  for (const auto& directive : split(ptx.substr(0, ptx.find('{')), "\n")) {
+    if (trim(directive).starts_with(".maxntid")) {
+      threads = 1;
+      for (const auto& word : split(directive, " \t,")) {
+        threads *= static_cast<int>(parse_integer(word).value_or(1));
+      }
+    }
+  }
+  return threads;
+}
+
+Resources resources_of(const std::string& symbol, std::string_view log, std::string_view ptx) {
+  const auto start = log.find(formatted("Function properties for {}\n", symbol));
+  if (start == std::string_view::npos) {
+    return {};
+  }
+  log.remove_prefix(start);
+  // As in `Used 32 registers, used 1 barriers, 4224 bytes smem`.
+  log = log.substr(0, log.find('\n', log.find(" registers")));
+  return {.registers = number_before(log, " registers"),
+          .stack_bytes = number_before(log, " bytes stack frame"),
+          .spill_bytes = number_before(log, " bytes spill stores"),
+          .shared_bytes = number_before(log, " bytes smem"),
+          .max_threads = thread_bound_of(symbol, ptx)};
 }
 
 /// Empty if it cannot be done.
@@ -134,30 +164,24 @@ void read_signature(std::string_view ptx, Artifact& artifact) {
   if (start == std::string_view::npos) {
     fail(ErrorCode::compile_failed, "the entry is not a __global__ function");
   }
+  artifact.max_threads = thread_bound_of(artifact.symbol, ptx);
   ptx.remove_prefix(start + opening.size());
   const auto end = ptx.find(')');
   for (const auto& declaration : split(trim(ptx.substr(0, end)), ",")) {
     artifact.parameter_sizes.push_back(size_of_parameter(declaration));
   }
-  for (const auto& directive : split(ptx.substr(end, ptx.find('{') - end), "\n")) {
-    if (trim(directive).starts_with(".maxntid")) {
-      artifact.max_threads = 1;
-      for (const auto& word : split(directive, " \t,")) {
-        artifact.max_threads *= static_cast<int>(parse_integer(word).value_or(1));
-      }
-    }
-  }
 }
 
-void read_resources(std::string_view log, Artifact& artifact) {
-  const auto start = log.find(formatted("Function properties for {}\n", artifact.symbol));
-  if (start == std::string_view::npos) {
-    return;
+void read_resources(std::string_view log, std::string_view ptx, Artifact& artifact) {
+  for (std::string& symbol : split(artifact.target.is_ptx() ? "" : artifact.symbol, "\n")) {
+    std::ranges::replace(symbol, '\\', '_');
+    artifact.resources.push_back(resources_of(symbol, log, ptx));
   }
-  log.remove_prefix(start);
-  artifact.stack_bytes = number_before(log, " bytes stack frame");
-  artifact.spill_bytes = number_before(log, " bytes spill stores");
-  artifact.registers = number_before(log, " registers");
+  if (artifact.resources.size() == 1) {
+    artifact.registers = artifact.resources[0].registers;
+    artifact.stack_bytes = artifact.resources[0].stack_bytes;
+    artifact.spill_bytes = artifact.resources[0].spill_bytes;
+  }
 }
 
 }  // namespace opforge::internal

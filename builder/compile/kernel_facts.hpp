@@ -19,7 +19,7 @@ void read_parameters(const std::string& lowered_description, Artifact& artifact)
 /// Fills in every variable that the PTX has in global or constant memory.
 void read_variables(std::string_view ptx, Artifact& artifact);
 
-/// Fills in the registers, stack and spills of `artifact.symbol` from what `ptxas -v` logged.
-void read_resources(std::string_view log, Artifact& artifact);
+/// Fills in the resources of `artifact.symbol` from what `ptxas -v` logged.
+void read_resources(std::string_view log, std::string_view ptx, Artifact& artifact);
 
 }  // namespace opforge::internal

@@ -298,7 +298,7 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   if (job.kind != NvrtcJob::Kind::extension) {
     read_signature(ptx, artifact);
   }
-  read_resources(program.log(), artifact);
+  read_resources(program.log(), ptx, artifact);
   if (job.kind == NvrtcJob::Kind::described) {
     read_parameters(program.lowered(description_of(job.entry)), artifact);
     read_writes(ptx, artifact);

@@ -58,8 +58,23 @@ std::vector<Instruction> instructions_of(std::string_view ptx, const std::string
   return instructions;
 }
 
-/// The registers, and other names, from which an address that is written to may come.
-std::set<std::string> sources_of_writes(const std::vector<Instruction>& instructions) {
+enum class Use : std::uint8_t { read, write };
+
+/// Those that the instruction may use so as an address. One that is stored, or passed to a
+/// function, may be used in any way later.
+Strings addresses_in(const Instruction& instruction, Use use) {
+  if (use == Use::write && instruction.only_reads()) {
+    return {};
+  }
+  Strings operands = instruction.rest;
+  if (use == Use::write || !instruction.is_one_of(" ld ldu st ")) {
+    operands.insert(operands.end(), instruction.first.begin(), instruction.first.end());
+  }
+  return instruction.is_one_of(" setp isspacep ") ? Strings() : operands;
+}
+
+/// The registers, and other names, from which an address that is used so may come.
+std::set<std::string> sources_of(const std::vector<Instruction>& instructions, Use use) {
   std::multimap<std::string, std::string> made_from;
   Strings pending;
   for (const Instruction& each : instructions) {
@@ -69,10 +84,8 @@ std::set<std::string> sources_of_writes(const std::vector<Instruction>& instruct
           made_from.emplace(result, operand);
         }
       }
-    } else if (!each.only_reads()) {
-      // An address that is stored, or passed to a function, may be written to later.
-      pending.insert(pending.end(), each.first.begin(), each.first.end());
-      pending.insert(pending.end(), each.rest.begin(), each.rest.end());
+    } else {
+      std::ranges::move(addresses_in(each, use), std::back_inserter(pending));
     }
   }
   std::set<std::string> found;
@@ -91,8 +104,10 @@ std::set<std::string> sources_of_writes(const std::vector<Instruction>& instruct
 
 void read_writes(std::string_view ptx, Artifact& artifact) {
   const std::vector<Instruction> instructions = instructions_of(ptx, artifact.symbol);
-  const std::set<std::string> sources = sources_of_writes(instructions);
-  const auto is_source = [&](const std::string& name) { return sources.contains(name); };
+  const std::set<std::string> written = sources_of(instructions, Use::write);
+  const std::set<std::string> read = sources_of(instructions, Use::read);
+  const auto is_written = [&](const std::string& name) { return written.contains(name); };
+  const auto is_read = [&](const std::string& name) { return read.contains(name); };
   for (std::size_t index = 0; index < artifact.parameters.size(); ++index) {
     Slot& parameter = artifact.parameters[index];
     const std::string name = formatted("{}_param_{}", artifact.symbol, index);
@@ -102,19 +117,23 @@ void read_writes(std::string_view ptx, Artifact& artifact) {
         offsets.insert(begin);
       }
     };
+    bool may_read = false;
     for (const Instruction& each : instructions) {
       if (std::ranges::count(each.rest, name) == 0) {
         continue;
       }
-      if (!each.opcode.starts_with("ld.param")) {
+      const bool is_load = each.opcode.starts_with("ld.param");
+      may_read |= !is_load || std::ranges::any_of(each.first, is_read);
+      if (!is_load) {
         add(0, parameter.size);  // The kernel has the parameter's own address.
-      } else if (std::ranges::any_of(each.first, is_source)) {
+      } else if (std::ranges::any_of(each.first, is_written)) {
         const auto offset = static_cast<std::uint32_t>(parse_integer(each.rest.back()).value_or(0));
         const bool is_pair = each.first.size() > 1 && each.opcode.ends_with("64");
         add(offset, offset + (is_pair ? 2 * pointer_size : 1));
       }
     }
     parameter.written_offsets.assign(offsets.begin(), offsets.end());
+    parameter.is_write_only = parameter.is_pointer && !offsets.empty() && !may_read;
   }
 }
 

@@ -200,7 +200,13 @@ Digest key_of(const ExtensionPlan& plan, const Kit& kit) {
 
 }  // namespace
 
-void build_extension(Resolver& resolver, const ExtensionPlan& plan) {
+void build_extension(Resolver& resolver, ExtensionPlan plan) {
+  // For the kernels that Clang builds now. NVRTC's get their lines when they are compiled.
+  for (ExtensionPlan::Source& source : plan.sources) {
+    if (source.is_cuda && resolver.settings().line_info && resolver.settings().jit) {
+      source.flags.emplace_back("-lineinfo");
+    }
+  }
   const Kit kit = find_kit(plan.cuda);
   const Strings missing = kit.all_missing(
       plan.cuda || std::ranges::any_of(plan.sources, &ExtensionPlan::Source::is_cuda));

@@ -27,6 +27,6 @@ struct ExtensionPlan {
 };
 
 /// Writes the plan's output, unless it is there already. Of all processes that ask, one builds it.
-void build_extension(Resolver& resolver, const ExtensionPlan& plan);
+void build_extension(Resolver& resolver, ExtensionPlan plan);
 
 }  // namespace opforge::internal

@@ -252,7 +252,8 @@ Strings clang_device_flags(const Flags& flags) {
     const bool fallback = has("--use_fast_math") ? when_fast : usually;
     return has(formatted("--{}={}", name, !fallback)) ? !fallback : fallback;
   };
-  Strings all = {"-O3", "-g0",
+  const bool has_lines = std::ranges::count(flags.device, "--generate-line-info") > 0;
+  Strings all = {"-O3", has_lines ? "-gline-directives-only" : "-g0",
                  is_set("fmad", true, true) ? "-ffp-contract=fast" : "-ffp-contract=off"};
   if (is_set("ftz", false, true)) {
     all.emplace_back("-fgpu-flush-denormals-to-zero");

@@ -128,6 +128,30 @@ OpSource OpSource::of_module(std::string name, SourceSet sources, Strings option
   return op;
 }
 
+OpSource OpSource::with_defines(Strings defines) const {
+  OpSource op = *this;
+  Strings all;
+  std::erase_if(op.options_, [&](const std::string& option) {
+    if (option.starts_with("-D")) {
+      all.push_back(option.substr(2));
+    }
+    return option.starts_with("-D") || std::ranges::any_of(defines, [&](const std::string& each) {
+             return option == "-U" + each.substr(0, each.find('='));
+           });
+  });
+  std::ranges::move(defines, std::back_inserter(all));
+  for (const std::string& define : canonical_defines(all)) {
+    op.options_.push_back("-D" + define);
+  }
+  return op;
+}
+
+OpSource OpSource::with_line_info() const {
+  OpSource op = *this;
+  op.has_line_info_ = true;
+  return op;
+}
+
 void OpSource::add_only_source(SourceSet sources) {
   sources_.push_back(std::make_shared<const SourceSet>(std::move(sources)));
   arch_specific_ = std::ranges::any_of(
@@ -222,7 +246,8 @@ Request OpSource::request(const Variant& variant, const Target& target) const {
       .headers = sources_[variant.kernel],
       .entry_origin = formatted("{}({})", manifest_path_.native(),
                                 has_manifest() ? manifest_.kernels[variant.kernel].entry_line : 0),
-      .kind = kind_};
+      .kind = kind_,
+      .has_line_info = has_line_info_};
   request.source = generated_source(request, variant.checks);
   return request;
 }

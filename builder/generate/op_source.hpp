@@ -44,6 +44,11 @@ class OpSource {
   static OpSource decode(std::string_view bytes);
   static OpSource of_module(std::string name, SourceSet sources, Strings options);
 
+  /// With these defines too, in place of any of their names. No `#include` is looked up again.
+  [[nodiscard]] OpSource with_defines(Strings defines) const;
+  /// Its code then names the real path and the line of each instruction.
+  [[nodiscard]] OpSource with_line_info() const;
+
   [[nodiscard]] const std::string& name() const { return manifest_.name; }
   [[nodiscard]] SourceKind kind() const { return kind_; }
   [[nodiscard]] bool is_builtin() const { return kind_ == SourceKind::builtin; }
@@ -83,6 +88,7 @@ class OpSource {
   SourceKind kind_;
   /// It has no manifest, and seems to use what only an `a` target has.
   bool arch_specific_ = false;
+  bool has_line_info_ = false;
   std::string manifest_text_;
   Manifest manifest_;
   Strings options_;

@@ -27,8 +27,13 @@ SourceKind source_kind_named(std::string_view name) {
 }
 
 Digest Request::key() const {
-  return Digest::of_fields({"request 1", op, variant, target.name(), source, entry,
-                            pack_fields(options), headers->digest.hex()});
+  Strings fields = {
+      "request 1",          op, variant, target.name(), source, entry, pack_fields(options),
+      headers->digest.hex()};
+  if (has_line_info) {
+    fields.push_back(pack_pairs({headers->paths.begin(), headers->paths.end()}));
+  }
+  return Digest::of_fields(fields);
 }
 
 std::string Request::address() const {
@@ -42,7 +47,8 @@ std::string Request::description() const {
 std::string Request::encode() const {
   return pack_fields({op, variant, target.name(), source, entry, overload, pack_fields(options),
                       headers->encode(), entry_origin, std::string(name_of(kind)),
-                      pack_pairs({headers->paths.begin(), headers->paths.end()})});
+                      pack_pairs({headers->paths.begin(), headers->paths.end()}),
+                      has_line_info ? "lines" : ""});
 }
 
 Request Request::decode(std::string_view bytes) {
@@ -56,11 +62,17 @@ Request Request::decode(std::string_view bytes) {
   SourceSet sources = SourceSet::decode(fields[7]);
   const auto paths = unpack_pairs(fields[10]);
   sources.paths = {paths.begin(), paths.end()};
-  return {fields[0], fields[1],
-          *target,   fields[3],
-          fields[4], fields[5],
-          options,   std::make_shared<const SourceSet>(std::move(sources)),
-          fields[8], source_kind_named(fields[9])};
+  return {fields[0],
+          fields[1],
+          *target,
+          fields[3],
+          fields[4],
+          fields[5],
+          options,
+          std::make_shared<const SourceSet>(std::move(sources)),
+          fields[8],
+          source_kind_named(fields[9]),
+          fields.size() > 11 && !fields[11].empty()};
 }
 
 }  // namespace opforge::internal

@@ -53,6 +53,8 @@ struct Request {
   std::string entry_origin;
   /// Not in the key.
   SourceKind kind = SourceKind::trial;
+  /// For profilers and debuggers. The files' real paths are then in the code, and in the key.
+  bool has_line_info = false;
 
   /// Whether a user wrote it, so that it may crash the compiler or never finish.
   [[nodiscard]] bool from_user() const { return kind >= SourceKind::folder; }

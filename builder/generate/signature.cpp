@@ -105,6 +105,9 @@ nlohmann::json encode_slots(const Slots& slots) {
     if (!slot.written_offsets.empty()) {
       list.back()["written_offsets"] = slot.written_offsets;
     }
+    if (slot.is_write_only) {
+      list.back()["write_only"] = true;
+    }
   }
   return list;
 }
@@ -114,20 +117,21 @@ Slots decode_slots(const nlohmann::json& slots) {
   for (const auto& slot : slots) {
     const auto* scalar =
         std::ranges::find(scalars, slot.at("scalar").get<std::string>(), &ScalarInfo::name);
-    list.push_back(
-        {.name = slot.at("name"),
-         .type = slot.at("type"),
-         .size = slot.at("size"),
-         .offset = slot.at("offset"),
-         .scalar = scalar == scalars.end() ? Scalar::record
-                                           : static_cast<Scalar>(scalar - scalars.begin()),
-         .element_size = slot.at("element_size"),
-         .element_alignment = slot.at("element_alignment"),
-         .is_pointer = slot.at("pointer"),
-         .is_const = slot.at("const"),
-         .length = slot.at("length"),
-         .members = decode_slots(slot.at("members")),
-         .written_offsets = slot.value("written_offsets", std::vector<std::uint32_t>())});
+    list.push_back({.name = slot.at("name"),
+                    .type = slot.at("type"),
+                    .size = slot.at("size"),
+                    .offset = slot.at("offset"),
+                    .scalar = scalar == scalars.end()
+                                  ? Scalar::record
+                                  : static_cast<Scalar>(scalar - scalars.begin()),
+                    .element_size = slot.at("element_size"),
+                    .element_alignment = slot.at("element_alignment"),
+                    .is_pointer = slot.at("pointer"),
+                    .is_const = slot.at("const"),
+                    .length = slot.at("length"),
+                    .members = decode_slots(slot.at("members")),
+                    .written_offsets = slot.value("written_offsets", std::vector<std::uint32_t>()),
+                    .is_write_only = slot.value("write_only", false)});
   }
   return list;
 }

@@ -31,6 +31,8 @@ struct Slot {
   std::vector<Slot> members;
   /// For a parameter, where in it lie the pointers that the kernel may write through.
   std::vector<std::uint32_t> written_offsets;
+  /// For a parameter that is a pointer: the kernel is known never to read through it.
+  bool is_write_only = false;
 };
 
 /// Why a value does not suit a slot.

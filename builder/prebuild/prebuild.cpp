@@ -10,6 +10,8 @@
 #include "builder/probe/arch_list.hpp"
 #include "builder/probe/driver.hpp"
 #include "builder/probe/host.hpp"
+#include "builder/service/record.hpp"
+#include "builder/service/stored_tunings.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/parallel.hpp"
@@ -46,7 +48,11 @@ class Prebuild {
     }
     // A run finds these in its bundles first, so the cache has no use for them.
     const auto is_bundled = [&](const Request& request) {
-      return !options_.output && resolver_.from_bundles(request, driver_);
+      const auto found = options_.output ? std::nullopt : resolver_.from_bundles(request, driver_);
+      if (found && options_.on_result) {
+        options_.on_result(request, &found->artifact, nullptr);
+      }
+      return found.has_value();
     };
     if (const auto bundled = std::erase_if(requests, is_bundled)) {
       result_.cached += bundled;
@@ -66,6 +72,16 @@ class Prebuild {
     }
     for (Request& request : requests) {
       (nvrtc && !options_.remote ? own_jobs_ : remote_jobs_).push_back({std::move(request), nvrtc});
+    }
+  }
+
+  void add_tunings(const Path& record) {
+    for (const auto& [key, tuning] : read_recorded_tunings(record)) {
+      if (options_.output) {
+        blobs_.emplace(key, tuning_blob(tuning));
+      } else {
+        keep_tuning(resolver_.cache(), key, tuning);
+      }
     }
   }
 
@@ -273,6 +289,9 @@ PrebuildResult prebuild(Resolver& resolver, const Catalog& catalog,
         build.plan(op, target, compiler);
       }
     }
+  }
+  for (const Path& record : options.records) {
+    build.add_tunings(record);
   }
   build.run(threads);
   PrebuildResult result = build.finish(selection);

@@ -32,7 +32,7 @@ struct PrebuildOptions {
   std::optional<Path> output;
   /// Called before the first variant and after each, by one thread at a time.
   std::function<void(std::size_t done, std::size_t total)> on_progress;
-  /// Called likewise for each variant that was not in a bundle, with its artifact or its error.
+  /// Called likewise for each variant, with its artifact or its error.
   std::function<void(const Request&, const Artifact*, const Error*)> on_result;
 };
 

@@ -9,10 +9,13 @@
 
 #include "builder/probe/cuda_version.hpp"
 
-// Every driver has this form, which CUDA 13's cuda.h no longer declares.
-// NOLINTNEXTLINE(readability-identifier-naming, readability-redundant-declaration)
+// Every driver has these forms, which CUDA 13's cuda.h no longer declares.
+// NOLINTBEGIN(readability-identifier-naming, readability-redundant-declaration)
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*,
                                               CUgraph*, const CUgraphNode**, std::size_t*);
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);
+// NOLINTEND(readability-identifier-naming, readability-redundant-declaration)
 
 namespace opforge::internal {
 
@@ -36,6 +39,11 @@ namespace opforge::internal {
   X(create_stream, cuStreamCreate)                        \
   X(destroy_stream, cuStreamDestroy)                      \
   X(synchronize_stream, cuStreamSynchronize)              \
+  X(query_stream, cuStreamQuery)                          \
+  X(create_event, cuEventCreate)                          \
+  X(destroy_event, cuEventDestroy)                        \
+  X(record_event, cuEventRecord)                          \
+  X(time_between, cuEventElapsedTime)                     \
   X(stream_context, cuStreamGetCtx)                       \
   X(stream_is_capturing, cuStreamIsCapturing)             \
   X(capture_info, cuStreamGetCaptureInfo_v2)              \
@@ -55,6 +63,7 @@ namespace opforge::internal {
   X(queue_copy, cuMemcpyDtoDAsync)                        \
   X(queue_any_copy, cuMemcpyAsync)                        \
   X(queue_fill, cuMemsetD32Async)                         \
+  X(queue_byte_fill, cuMemsetD8Async)                     \
   X(encode_tensor_map, cuTensorMapEncodeTiled)            \
   X(allocate, cuMemAlloc)                                 \
   X(free, cuMemFree)                                      \

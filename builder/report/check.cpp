@@ -12,10 +12,35 @@ namespace {
 
 struct Outcome {
   Request request;
-  std::vector<EmulatedLine> emulated;
-  Slots parameters;
+  /// Empty if there is an error.
+  Artifact artifact;
   std::optional<Error> error;
 };
+
+/// They come by variant, whatever order they finish in.
+PrebuildResult prebuild_into(std::vector<Outcome>& outcomes, Resolver& resolver,
+                             const Catalog& catalog, PrebuildOptions options) {
+  options.on_result = [&](const Request& request, const Artifact* artifact, const Error* error) {
+    outcomes.push_back(artifact != nullptr ? Outcome{request, *artifact}
+                                           : Outcome{.request = request, .error = *error});
+  };
+  PrebuildResult result = prebuild(resolver, catalog, options);
+  std::ranges::sort(outcomes, {}, [](const Outcome& outcome) { return outcome.request.variant; });
+  return result;
+}
+
+/// Those with this target, or with any if it is null.
+std::vector<std::pair<Request, Artifact>> kernels_built(const std::vector<Outcome>& outcomes,
+                                                        const Target* target) {
+  std::vector<std::pair<Request, Artifact>> built;
+  for (const auto& [request, artifact, error] : outcomes) {
+    if (!error && request.entry != templates_entry &&
+        (target == nullptr || request.target == *target)) {
+      built.emplace_back(request, artifact);
+    }
+  }
+  return built;
+}
 
 /// A diagnosis is of use on a machine with no GPU too.
 std::string arch_list_for(const std::string& flag) {
@@ -53,7 +78,7 @@ std::vector<CheckedKernel> kernels_of(const OpSource& op, const std::vector<Outc
     const auto built = std::ranges::find_if(outcomes, [&](const Outcome& outcome) {
       return outcome.request.variant == variant.name && !outcome.error;
     });
-    for (const Slot& parameter : built == outcomes.end() ? Slots{} : built->parameters) {
+    for (const Slot& parameter : built == outcomes.end() ? Slots{} : built->artifact.parameters) {
       kernel.parameters.push_back({.name = parameter.name, .type = parameter.type});
     }
     kernels.push_back({kernel, declaration_of(kernel)});
@@ -64,7 +89,7 @@ std::vector<CheckedKernel> kernels_of(const OpSource& op, const std::vector<Outc
 std::vector<Cause> emulation_notes(const std::vector<const Outcome*>& outcomes) {
   std::map<LogPlace, std::set<std::string>> operations;
   for (const Outcome* outcome : outcomes) {
-    for (const auto& [file, line, operation] : outcome->emulated) {
+    for (const auto& [file, line, operation] : outcome->artifact.emulated) {
       const auto& paths = outcome->request.headers->paths;
       operations[{paths.contains(file) ? paths.at(file).native() : file, line}].insert(operation);
     }
@@ -128,7 +153,8 @@ std::vector<CheckedKernel> kernels_of(const DeviceUnit& unit) {
 
 /// A module may have thousands of instances, so they are compiled only for targets that are named.
 CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolver,
-                         const Catalog& catalog, PrebuildOptions options) {
+                         const Catalog& catalog, PrebuildOptions options,
+                         const UsageOptions& usage) {
   CheckResult result{.ok = true, .is_module = true};
   for (const DeviceUnit& unit : units) {
     std::ranges::move(kernels_of(unit), std::back_inserter(result.kernels));
@@ -139,8 +165,10 @@ CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolve
   for (const Target& target :
        trim(options.arch).empty() ? Targets() : select_targets(options.arch).targets) {
     options.arch = target.name();
-    const PrebuildResult built = prebuild(resolver, catalog, options);
+    std::vector<Outcome> outcomes;
+    const PrebuildResult built = prebuild_into(outcomes, resolver, catalog, options);
     TargetCheck& checked = result.targets.emplace_back(target.name());
+    checked.usage = usage_of(resolver, kernels_built(outcomes, nullptr), usage);
     checked.built = static_cast<int>(built.compiled + built.cached);
     for (const std::string& error : built.errors) {
       checked.problems.push_back({{options.ops.at(0), 0}, error});
@@ -150,7 +178,8 @@ CheckResult check_module(const std::vector<DeviceUnit>& units, Resolver& resolve
   return result;
 }
 
-CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOptions options) {
+CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOptions options,
+                         const UsageOptions& usage) {
   const auto op = catalog.open(options.ops.at(0), options.source);
   options.arch = arch_list_for(options.arch);
   Targets targets;
@@ -176,15 +205,8 @@ CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOpt
   }
 
   std::vector<Outcome> outcomes;
-  options.on_result = [&](const Request& request, const Artifact* artifact, const Error* error) {
-    outcomes.push_back(artifact != nullptr
-                           ? Outcome{request, artifact->emulated, artifact->parameters}
-                           : Outcome{.request = request, .error = *error});
-  };
-  const PrebuildResult built = prebuild(resolver, catalog, options);
+  const PrebuildResult built = prebuild_into(outcomes, resolver, catalog, options);
   result.ok = built.errors.empty();
-  // They finish in any order, and the answer must not depend on that.
-  std::ranges::sort(outcomes, {}, [](const Outcome& outcome) { return outcome.request.variant; });
   if (op->has_manifest()) {
     result.kernels = kernels_of(*op, outcomes);
   }
@@ -192,6 +214,7 @@ CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOpt
   for (const Target& target : targets) {
     TargetCheck& checked =
         result.targets.emplace_back(check_target(*op, target, outcomes, options, finder));
+    checked.usage = usage_of(resolver, kernels_built(outcomes, &target), usage);
     for (const auto& [kernel, declaration] : result.kernels) {
       if (kernel.instances.empty() && options.kernels.empty()) {
         checked.notes.push_back(
@@ -211,13 +234,14 @@ CheckResult check_source(Resolver& resolver, const Catalog& catalog, PrebuildOpt
 
 }  // namespace
 
-CheckResult check(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options) {
+CheckResult check(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options,
+                  const UsageOptions& usage) {
   const std::string& name = options.ops.at(0);
   if (const auto units =
           catalog.meant_by(name) != nullptr ? std::nullopt : ModuleContents::units_in(name)) {
-    return check_module(*units, resolver, catalog, options);
+    return check_module(*units, resolver, catalog, options, usage);
   }
-  return check_source(resolver, catalog, options);
+  return check_source(resolver, catalog, options, usage);
 }
 
 }  // namespace opforge::internal

@@ -3,6 +3,7 @@
 #include "builder/generate/outline.hpp"
 #include "builder/prebuild/prebuild.hpp"
 #include "builder/report/causes.hpp"
+#include "builder/report/kernel_usage.hpp"
 
 namespace opforge::internal {
 
@@ -13,6 +14,7 @@ struct TargetCheck {
   std::vector<Cause> notes;
   /// The kernels and instances that were built, now or earlier.
   int built = 0;
+  std::vector<KernelUsage> usage{};
 };
 
 struct CheckedKernel {
@@ -32,6 +34,7 @@ struct CheckResult {
 
 /// Prebuilds one user's op into the cache, and explains how that went. So it cannot disagree with a
 /// build, which afterwards finds its work done.
-CheckResult check(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options);
+CheckResult check(Resolver& resolver, const Catalog& catalog, const PrebuildOptions& options,
+                  const UsageOptions& usage);
 
 }  // namespace opforge::internal

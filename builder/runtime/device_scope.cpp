@@ -48,6 +48,10 @@ std::size_t shared_bytes_of(int device) {
   return attribute_of(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 }
 
+std::size_t l2_bytes_of(int device) {
+  return attribute_of(device, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+}
+
 void check_device(int device) {
   if (device < 0 || device >= device_count()) [[unlikely]] {
     fail(ErrorCode::invalid_argument, "there is no device {}: the visible GPUs are 0 to {}", device,

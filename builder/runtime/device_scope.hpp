@@ -17,6 +17,7 @@ std::optional<int> current_device();
 int multiprocessors_of(int device);
 /// The most shared memory that a block can have.
 std::size_t shared_bytes_of(int device);
+std::size_t l2_bytes_of(int device);
 
 /// Throws unless `device` is the ordinal of a visible GPU.
 void check_device(int device);

@@ -4,6 +4,7 @@
 
 #include "builder/runtime/capture.hpp"
 #include "builder/runtime/device_scope.hpp"
+#include "builder/runtime/loaded_kernel.hpp"
 #include "builder/service/record.hpp"
 #include "support/error.hpp"
 #include "support/waiting.hpp"
@@ -53,15 +54,14 @@ ExtensionModule::Found ExtensionModule::find(const std::string& unit_id, const s
   Artifact artifact;
   if (image->library == nullptr) {
     const Gpu gpu = describe_gpu(device);
-    artifact = is_clangs ? Artifact{.image = ptx_for(*unit, *instance, gpu)}
+    artifact = is_clangs ? Artifact{.target = {.format = Target::Format::ptx},
+                                    .image = ptx_for(*unit, *instance, gpu)}
                          : compile(*unit, unit->variant_of(group), gpu);
   }
   const DeviceScope scope(device);
   const OutsideCapture outside;
   if (image->library == nullptr) {
-    cuda.check(cuda.load_library(&image->library, artifact.image.c_str(), nullptr, nullptr, 0,
-                                 nullptr, nullptr, 0),
-               action);
+    image->library = load_image(artifact, action);
     image->symbols = split(artifact.symbol, "\n");
   }
   const std::string& name =

@@ -40,8 +40,12 @@ void LazyKernel::load_together(std::span<LazyKernel* const> kernels, int device)
 }
 
 void LazyKernel::launch(const Launch& config, detail::Arguments arguments) {
-  on(arguments.types == nullptr ? config.device : device_for(config, arguments))
-      .launch_erased(config, arguments);
+  launch_on(arguments.types == nullptr ? config.device : device_for(config, arguments), config,
+            arguments);
+}
+
+void LazyKernel::launch_on(int device, const Launch& config, detail::Arguments arguments) {
+  on(device).launch_erased(config, arguments);
   share_with_graph(config.stream);
 }
 

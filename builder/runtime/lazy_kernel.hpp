@@ -39,11 +39,14 @@ class LazyKernel : public GraphResource {
   /// checked already, `config` must name a valid one. A graph that captures the launch keeps
   /// the kernel and its variables.
   void launch(const Launch& config, detail::Arguments arguments);
+  /// That device, for arguments that are not checked yet.
+  int device_for(const Launch& config, detail::Arguments arguments);
+  /// The same as `launch`, where the device is known.
+  void launch_on(int device, const Launch& config, detail::Arguments arguments);
 
  private:
   [[nodiscard]] Resolved resolve(int device) const;
   const LoadedKernel& load(int device);
-  int device_for(const Launch& config, detail::Arguments arguments);
   /// `parameters` names the arguments in an error; it may be empty.
   [[nodiscard]] int place(const Launch& config, detail::Arguments arguments,
                           const Slots& parameters) const;

@@ -3,6 +3,7 @@
 #include <alloca.h>
 
 #include <array>
+#include <bit>
 #include <limits>
 #include <utility>
 
@@ -34,21 +35,30 @@ std::string text_of(const Dim3& extent) {
 
 }  // namespace
 
+CUlibrary load_image(const Artifact& artifact, std::string_view action) {
+  // The driver keeps the lines of PTX only if it is asked to.
+  const bool has_lines =
+      artifact.target.is_ptx() && artifact.image.find("\t.loc\t") != std::string::npos;
+  CUjit_option option = CU_JIT_GENERATE_LINE_INFO;
+  void* value = std::bit_cast<void*>(std::uintptr_t{1});
+  CUlibrary library = nullptr;
+  driver().check(driver().load_library(&library, artifact.image.c_str(), &option, &value,
+                                       has_lines ? 1 : 0, nullptr, nullptr, 0),
+                 action);
+  return library;
+}
+
 LoadedKernel::LoadedKernel(Artifact artifact, std::string name, int device)
     : artifact_(std::move(artifact)), name_(std::move(name)), device_(device) {
   GraphResource::collect();
   const DeviceScope scope(device);
   const OutsideCapture outside;
-  const std::string image = std::exchange(artifact_.image, "");
   const std::string action = formatted(
       "load {} ({} from NVRTC {}) on device {}, whose driver supports CUDA {}", name_,
       artifact_.target.name(), artifact_.nvrtc_version.text(), device, driver_.version.text());
-  CUlibrary library = nullptr;
-  driver_.check(
-      driver_.load_library(&library, image.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-      action);
-  library_.reset(library);
-  driver_.check(driver_.library_kernel(&kernel_, library, artifact_.symbol.c_str()), action);
+  library_.reset(load_image(artifact_, action));
+  std::string().swap(artifact_.image);
+  driver_.check(driver_.library_kernel(&kernel_, library_.get(), artifact_.symbol.c_str()), action);
   // The driver loads lazily. This makes it do so now, so that a failure precedes any launch.
   CUfunction function = nullptr;
   driver_.check(driver_.kernel_function(&function, kernel_), action);

@@ -12,6 +12,9 @@
 
 namespace opforge::internal {
 
+/// Throws "cannot <action>".
+CUlibrary load_image(const Artifact& artifact, std::string_view action);
+
 /// An artifact that the driver has loaded for one device, in whichever of its contexts.
 class LoadedKernel {
  public:
@@ -35,6 +38,8 @@ class LoadedKernel {
   /// A context of the device must be current.
   [[nodiscard]] CUdeviceptr address_of(const DeviceVariable& variable) const;
 
+  /// Throws unless it takes so many arguments.
+  void check_count(std::size_t count) const;
   /// Checks and queues. `config.device` is not looked at.
   void launch_erased(const Launch& config, detail::Arguments arguments) const;
 
@@ -58,7 +63,6 @@ class LoadedKernel {
     void operator()(CUlibrary library) const;
   };
 
-  void check_count(std::size_t count) const;
   void check_sizes(detail::Arguments arguments) const;
   void convert_and_queue(const Launch& config, detail::Arguments arguments) const;
   [[nodiscard]] bool can_start_early() const;

@@ -45,18 +45,24 @@ std::vector<Variant> Module::variants() {
              : variants_in(*source_, outline_with_instances(*resolver_, *source_));
 }
 
-std::shared_ptr<LazyKernel> Module::kernel(std::string_view name) {
-  const Variant variant = choose_variant(*source_, outline(), name);
+std::pair<std::shared_ptr<const OpSource>, Variant> Module::instance(std::string_view name,
+                                                                     const Strings& defines) {
+  return {defines.empty() ? source_ : std::make_shared<OpSource>(source_->with_defines(defines)),
+          choose_variant(*source_, outline(), name)};
+}
+
+std::shared_ptr<LazyKernel> Module::kernel(std::string_view name, const Strings& defines) {
+  const auto [source, variant] = instance(name, defines);
   const ForkBarrier barrier;
   const std::scoped_lock lock(mutex_);
-  if (auto known = kernels_[variant.name].lock()) {
+  if (auto known = kernels_[{variant.name, defines}].lock()) {
     return known;
   }
   std::erase_if(kernels_, [](const auto& entry) { return entry.second.expired(); });
   // Not by make_shared, whose memory would last as long as the weak pointer.
   std::shared_ptr<LazyKernel> made =
-      std::make_unique<LazyKernel>(resolver_, source_, variant, variables_);
-  kernels_[variant.name] = made;
+      std::make_unique<LazyKernel>(resolver_, source, variant, variables_);
+  kernels_[{variant.name, defines}] = made;
   if (source_->kind() != SourceKind::text) {
     kept_.push_back(made);
   }

@@ -17,13 +17,18 @@ class Module {
   Module(std::shared_ptr<Resolver> resolver, std::shared_ptr<const OpSource> source);
 
   [[nodiscard]] const OpSource& source() const { return *source_; }
+  [[nodiscard]] Resolver& resolver() const { return *resolver_; }
+  [[nodiscard]] Variables& variables() const { return *variables_; }
   /// Nothing for an op.toml, and for a string where the inspector is absent or fails.
   const std::optional<Outline>& outline();
   /// Those of the manifest, or else those that the source itself has or instantiates.
   std::vector<Variant> variants();
 
+  /// What is compiled for a kernel's name, with further defines.
+  std::pair<std::shared_ptr<const OpSource>, Variant> instance(std::string_view name,
+                                                               const Strings& defines);
   /// The same kernel for the same variant. Those of a string last only while they are held.
-  std::shared_ptr<LazyKernel> kernel(std::string_view name);
+  std::shared_ptr<LazyKernel> kernel(std::string_view name, const Strings& defines = {});
 
   /// Throws if there is none such. Without an outline, only its name is known.
   Slot variable(std::string_view name);
@@ -41,7 +46,7 @@ class Module {
   Memo<bool, std::shared_ptr<const std::optional<Outline>>> outline_;
 
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<LazyKernel>> kernels_;
+  std::map<std::pair<std::string, Strings>, std::weak_ptr<LazyKernel>> kernels_;
   std::vector<std::shared_ptr<LazyKernel>> kept_;
 };
 

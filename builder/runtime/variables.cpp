@@ -49,8 +49,11 @@ void Variables::attach(const std::shared_ptr<LoadedKernel>& kernel) {
       if (!early.empty()) {
         copy_outside_capture(address, address_of(early.data()), early.size(), copying(name));
       }
-      variable = {
-          .home = kernel, .address = address, .size = own.slot.size, .is_written = !early.empty()};
+      variable = {.home = kernel,
+                  .address = address,
+                  .size = own.slot.size,
+                  .is_mutable = own.is_mutable,
+                  .is_written = !early.empty()};
     } else if (own.slot.size != variable.size) {
       fail(ErrorCode::invalid_op, "the variable '{}' has {} bytes in one kernel, and {} in another",
            name, variable.size, own.slot.size);
@@ -96,6 +99,17 @@ bool Variables::read(const std::string& name, int device, void* destination, std
   copy(address_of(destination),
        variable.home ? variable.address : address_of(variable.early.data()), bytes, name);
   return true;
+}
+
+std::vector<Variables::Region> Variables::mutable_regions(int device) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Region> regions;
+  for (const auto& [place, variable] : variables_) {
+    if (place.second == device && variable.is_mutable) {
+      regions.push_back({variable.address, variable.size});
+    }
+  }
+  return regions;
 }
 
 }  // namespace opforge::internal

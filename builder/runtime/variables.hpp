@@ -26,11 +26,19 @@ class Variables {
   /// False if no kernel that has the variable is loaded, and it has not been written either.
   bool read(const std::string& name, int device, void* destination, std::size_t bytes);
 
+  struct Region {
+    CUdeviceptr address;
+    std::size_t size;
+  };
+  /// The homes of those that kernels may write to.
+  std::vector<Region> mutable_regions(int device);
+
  private:
   struct Variable {
     std::shared_ptr<const LoadedKernel> home;
     CUdeviceptr address = 0;
     std::size_t size = 0;
+    bool is_mutable = false;
     bool is_written = false;
     std::vector<std::pair<std::weak_ptr<const LoadedKernel>, CUdeviceptr>> copies;
     /// What was written while it had no home.

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "builder/service/resolver.hpp"
+#include "builder/service/tuning.hpp"
 
 namespace opforge::internal {
 
@@ -16,7 +17,7 @@ CacheSummary summarize(const Cache& cache, Freshness freshness) {
     for (const IndexEntry& entry : store->entries(freshness)) {
       if (entry.labels.kind == probe_kind) {
         ++summary.probe_results;
-      } else {
+      } else if (entry.labels.kind != tuning_kind) {
         ++summary.entries;
         summary.bytes += entry.file.bytes;
       }
@@ -34,7 +35,10 @@ std::vector<IndexEntry> list_kernels(const Cache& cache) {
   std::vector<IndexEntry> kernels;
   for (const Store* store : cache.stores()) {
     std::ranges::copy_if(store->entries(Freshness::reconciled), std::back_inserter(kernels),
-                         [](const IndexEntry& entry) { return entry.labels.kind != probe_kind; });
+                         [](const IndexEntry& entry) {
+                           return entry.labels.kind != probe_kind &&
+                                  entry.labels.kind != tuning_kind;
+                         });
   }
   std::ranges::stable_sort(kernels, {}, [](const IndexEntry& entry) {
     const Labels& labels = entry.labels;

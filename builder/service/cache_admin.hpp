@@ -8,7 +8,7 @@
 #include "cache/cache.hpp"
 
 // The cache as its user sees it: compiled kernels, wherever they ended up. Probe results share the
-// stores and are counted apart.
+// stores and are counted apart. For the results of tuning, see stored_tunings.hpp.
 
 namespace opforge::internal {
 

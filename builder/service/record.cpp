@@ -4,6 +4,7 @@
 #include <map>
 
 #include "builder/service/successors.hpp"
+#include "builder/service/tuning.hpp"
 #include "cache/blob_folder.hpp"
 #include "cache/marked_folder.hpp"
 #include "support/error.hpp"
@@ -49,34 +50,51 @@ void add_builtin_variant(OpsById& ops, const Blob& blob, Successors& successors)
   }
 }
 
-}  // namespace
-
-void add_to_record(const Path& record, const OpSource& op, const Variant* variant) {
-  const BlobFolder blobs(record);
-  const auto add = [&](const Digest& key, const char* kind, const auto& payload) {
-    if (!blobs.file(key)) {
-      MarkedFolder{record, folder_kind}.mark(file_mode);
-      std::ignore =
-          blobs.write(key, {{.kind = kind, .name = op.name()}, std::string(payload())}, file_mode);
-    }
-  };
+void add_blob(const Path& record, const Digest& key, const std::function<Blob()>& make) {
   try {
-    if (!op.is_builtin()) {
-      add(op.identity(), "source", [&] { return op.encode(); });
-    }
-    if (variant != nullptr) {
-      Strings parts = {op.identity().hex(), variant->name, variant->entry, variant->overload};
-      if (!variant->checks.empty()) {
-        parts.push_back(variant->checks);
-      }
-      const std::string fields =
-          pack_fields(op.is_builtin() ? Strings{op.name(), variant->name} : parts);
-      add(Digest::of(fields), op.is_builtin() ? "builtin" : "variant",
-          [&] { return std::string_view(fields); });
+    if (const BlobFolder blobs(record); !blobs.file(key)) {
+      MarkedFolder{record, folder_kind}.mark(file_mode);
+      std::ignore = blobs.write(key, make(), file_mode);
     }
   } catch (const Error& error) {
     warn_once("record", formatted("OPFORGE_RECORD will be incomplete: {}", error.what()));
   }
+}
+
+}  // namespace
+
+void add_to_record(const Path& record, const OpSource& op, const Variant* variant) {
+  if (!op.is_builtin()) {
+    add_blob(record, op.identity(),
+             [&] { return Blob{{.kind = "source", .name = op.name()}, op.encode()}; });
+  }
+  if (variant == nullptr) {
+    return;
+  }
+  Strings parts = {op.identity().hex(), variant->name, variant->entry, variant->overload};
+  if (!variant->checks.empty()) {
+    parts.push_back(variant->checks);
+  }
+  const std::string fields =
+      pack_fields(op.is_builtin() ? Strings{op.name(), variant->name} : parts);
+  add_blob(record, Digest::of(fields), [&] {
+    return Blob{{.kind = op.is_builtin() ? "builtin" : "variant", .name = op.name()}, fields};
+  });
+}
+
+void add_tuning_to_record(const Path& record, const Digest& key, const std::string& tuning) {
+  add_blob(record, key, [&] { return tuning_blob(tuning); });
+}
+
+std::map<Digest, std::string> read_recorded_tunings(const Path& record) {
+  const BlobFolder blobs(record);
+  std::map<Digest, std::string> tunings;
+  for (const BlobFile& file : blobs.files()) {
+    if (blobs.labels(file.key).value_or(Labels{}).kind == tuning_kind) {
+      tunings[file.key] = blobs.read(file.key).value_or(Blob{}).payload;
+    }
+  }
+  return tunings;
 }
 
 std::vector<RecordedOp> read_record(const Path& record, const Catalog& catalog) {
@@ -93,7 +111,7 @@ std::vector<RecordedOp> read_record(const Path& record, const Catalog& catalog) 
       Blob blob = blobs.read(file.key).value_or(Blob{});
       if (blob.labels.kind == "source") {
         ops[file.key.hex()].source = std::make_shared<OpSource>(OpSource::decode(blob.payload));
-      } else {
+      } else if (blob.labels.kind != tuning_kind) {
         variants.push_back(std::move(blob));
       }
     }

@@ -97,6 +97,43 @@ Resolver::Resolver(Settings settings)
 
 Resolved Resolver::resolve(const OpSource& op, const Variant& variant, const Gpu& gpu,
                            Compiler& compiler) {
+  try {
+    if (settings_.line_info && op.kind() >= SourceKind::folder) {
+      return resolve_patiently(op.with_line_info(), variant, gpu, compiler);
+    }
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::jit_disabled && error.code() != ErrorCode::no_compiler) {
+      throw;
+    }
+    warn_once("line info", formatted("OPFORGE_LINE_INFO needs a compile, so {} has none: {}",
+                                     variant.name, error.what()));
+  }
+  return resolve_patiently(op, variant, gpu, compiler);
+}
+
+std::optional<Resolved> Resolver::from_workers(const OpSource& op, const Variant& variant,
+                                               const Gpu& gpu, Compiler& compiler) {
+  const Targets best = choices_for(op, gpu).best;
+  if (best.empty()) {
+    return std::nullopt;
+  }
+  const Request request = op.request(variant, best.front());
+  const auto nvrtc = toolchains_.choose(request.target, gpu.driver, compiler);
+  if (auto cached = nvrtc ? from_cache(request, *nvrtc) : std::nullopt) {
+    return cached;
+  }
+  try {
+    return borrow({request}, nvrtc ? ceiling(gpu.driver, *nvrtc) : gpu.driver);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::no_compiler) {
+      throw;
+    }
+    return std::nullopt;
+  }
+}
+
+Resolved Resolver::resolve_patiently(const OpSource& op, const Variant& variant, const Gpu& gpu,
+                                     Compiler& compiler) {
   Resolved resolved;
   const auto work = [&] { resolved = resolve_once(op, variant, gpu, compiler); };
   for (int tries_left = 3;; --tries_left) {

@@ -47,6 +47,9 @@ class Resolver {
 
   /// The best code for `gpu` that can be had. A fallback target is taken only if no best one can.
   Resolved resolve(const OpSource& op, const Variant& variant, const Gpu& gpu, Compiler& compiler);
+  /// The same from the cache, the remote or a worker, even if this machine could compile it.
+  std::optional<Resolved> from_workers(const OpSource& op, const Variant& variant, const Gpu& gpu,
+                                       Compiler& compiler);
   /// For `cache why`, after `resolve` found no way to compile. A report's trials leave no note.
   void note_refusal(const OpSource& op, const Variant& variant, const Gpu& gpu, Compiler& compiler);
 
@@ -92,6 +95,8 @@ class Resolver {
 
  private:
   [[nodiscard]] TargetChoices choices_for(const OpSource& op, const Gpu& gpu) const;
+  Resolved resolve_patiently(const OpSource& op, const Variant& variant, const Gpu& gpu,
+                             Compiler& compiler);
   Resolved resolve_once(const OpSource& op, const Variant& variant, const Gpu& gpu,
                         Compiler& compiler);
   std::optional<Resolved> resolve_among(const Targets& targets, const OpSource& op,

@@ -14,3 +14,4 @@
 #include "opforge/norm.hpp"
 #include "opforge/rotary.hpp"
 #include "opforge/transformer.hpp"
+#include "opforge/tuning.hpp"

@@ -111,6 +111,9 @@ Array array_of(const View& view, int device) {
   for (std::size_t axis = view.ndim(); axis-- > 0 && array.bytes > 0;) {
     array.contiguous &= view.shape(axis) == 1 || view.stride(axis) == span;
     span *= static_cast<std::int64_t>(view.shape(axis));
+    const auto reach =
+        static_cast<std::int64_t>((view.shape(axis) - 1) * view.itemsize()) * view.stride(axis);
+    (reach < 0 ? array.before : array.after) += std::abs(reach);
   }
   return array;
 }
@@ -128,6 +131,18 @@ nb::object export_dlpack(nb::handle object, nb::handle stream) {
 }
 
 }  // namespace
+
+std::span<const std::byte> Array::extent() const {
+  const auto* start = static_cast<const std::byte*>(data);
+  if (contiguous || bytes == 0) {
+    return {start, bytes};
+  }
+  std::int64_t last = after;
+  for (const auto& [stride, size] : tensor.is_valid() ? Tensor::of(tensor, {}).axes() : Axes()) {
+    last += stride * (size - 1) * type.element_size;
+  }
+  return {start - before, start + last + type.element_size};
+}
 
 bool is_texture(nb::handle value) {
   const nb::object textures = imported("cupy.cuda.texture");

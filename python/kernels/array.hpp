@@ -25,6 +25,12 @@ struct Array {
   bool is_lazy = false;
   /// Null unless it is PyTorch's.
   nb::handle tensor{};
+  /// Of one that is not PyTorch's: how many bytes its elements reach before `data`, and after it.
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+
+  /// From its lowest address to its highest, with whatever lies between its elements.
+  [[nodiscard]] std::span<const std::byte> extent() const;
 };
 
 /// Whether it is exactly an `int` or a `float`, which is much the quickest thing to ask.

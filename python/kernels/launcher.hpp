@@ -8,5 +8,6 @@ namespace opforge::python {
 void bind_op(nanobind::module_& module);
 /// Their kernels' launches.
 void bind_launcher(nanobind::module_& module);
+void bind_tuned_launcher(nanobind::module_& module);
 
 }  // namespace opforge::python

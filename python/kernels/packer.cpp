@@ -149,6 +149,9 @@ void Packer::pack(const Trail& trail, const Array& array, std::byte* destination
   if (array.tensor.is_valid() && slot.is_pointer && !slot.is_const && is_written(trail)) {
     writable_.push_back(array.tensor);
   }
+  if (listed_ != nullptr) {
+    listed_->push_back(array);
+  }
   if (device_ == infer_device) {
     device_ = array.device;
     first_ = &slot;

@@ -30,6 +30,8 @@ class Packer {
   [[nodiscard]] int device() const { return device_; }
   /// The PyTorch tensors so far that the kernel may write to.
   [[nodiscard]] const std::vector<nb::handle>& writable_tensors() const { return writable_; }
+  /// From now on, each array is added to the list.
+  void list_arrays_in(std::vector<Array>& list) { listed_ = &list; }
 
  private:
   bool pack_bytes(const Trail& trail, nb::handle value, std::byte* destination);
@@ -45,6 +47,7 @@ class Packer {
   /// An attribute may be an array that nothing else holds.
   std::vector<nb::object> kept_;
   std::vector<nb::handle> writable_;
+  std::vector<Array>* listed_ = nullptr;
 };
 
 /// Raises TypeError or ValueError: the slot's name, and then the reason.

@@ -51,18 +51,23 @@ constexpr auto keywords = std::to_array<SettingKeyword>({
     {"block", [](auto value, auto& to) { to.config.block = extent_of(value, "block"); }},
     {"stream", [](auto value, auto& to) { to.stream = value; }},
     {"device", [](auto value, auto& to) { to.config.device = device_of(value); }},
+    {"strided", [](auto value, auto& to) { to.strided = flag_of(value); }},
     {"cluster",
      [](auto value, auto& to) {
        to.config.cluster = value.is_none() ? Dim3() : extent_of(value, "cluster");
      }},
     {"cooperative", [](auto value, auto& to) { to.config.cooperative = flag_of(value); }},
-    {"strided", [](auto value, auto& to) { to.strided = flag_of(value); }},
     {"shared_bytes", read_shared_bytes},
 });
 
 static_assert(keywords[reserved_keywords - 1].name == "shared_bytes", "a new keyword goes last");
 
 }  // namespace
+
+std::span<const SettingKeyword> tuned_keywords() {
+  static_assert(keywords[2].name == "stream" && keywords[4].name == "strided");
+  return std::span(keywords).subspan(2, 3);
+}
 
 std::span<const SettingKeyword> setting_keywords() {
   return keywords;

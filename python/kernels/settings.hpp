@@ -28,6 +28,9 @@ struct SettingKeyword {
 /// once the kernel is loaded, and only if that has no parameter or template parameter of its name.
 inline constexpr std::size_t reserved_keywords = 8;
 
+/// Those that a tuned launch takes: `stream`, `device` and `strided`. Its choice gives the rest.
+std::span<const SettingKeyword> tuned_keywords();
+
 /// A new keyword goes last.
 std::span<const SettingKeyword> setting_keywords();
 

@@ -9,11 +9,13 @@ import typing as _typing
 
 from opforge import _native, cpp_extension, deepspeed, ops
 from opforge._module import Kernel, Module, compile, load
+from opforge._tuning import TunedKernel, autotune
 
 if _typing.TYPE_CHECKING:
     from opforge._attention.cache import KVCache
     from opforge._attention.function import attention
     from opforge._attention.layout import Layout
+    from opforge._custom.op import custom_op
     from opforge._llm.cross_entropy import linear_cross_entropy
     from opforge._llm.gated import geglu, swiglu
     from opforge._llm.norm import layer_norm, rms_norm
@@ -25,11 +27,14 @@ __all__ = [
     "Kernel",
     "Layout",
     "Module",
+    "TunedKernel",
     "__version__",
     "accelerate",
     "attention",
+    "autotune",
     "compile",
     "cpp_extension",
+    "custom_op",
     "deepspeed",
     "geglu",
     "layer_norm",
@@ -48,6 +53,7 @@ _LAZY = {
     "Layout": "_attention.layout",
     "accelerate": "transformers._accelerate",
     "attention": "_attention.function",
+    "custom_op": "_custom.op",
     "geglu": "_llm.gated",
     "layer_norm": "_llm.norm",
     "linear_cross_entropy": "_llm.cross_entropy",

@@ -5,7 +5,7 @@ a small kernel does. Only a traced call goes through the registered op.
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,18 +19,32 @@ _R = TypeVar("_R")
 _library = torch.library.Library("opforge", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
-class Traceable(Generic[_P, _R]):
-    """A native function that torch.compile can trace. Its schema and fake function are derived."""
+class Definition(NamedTuple):
+    """What torch.library must know of a function."""
 
-    def __init__(self, native: Callable[_P, _R]) -> None:
-        name = native.__name__
-        _library.define(_native.schema_of(name))  # type: ignore[no-untyped-call]
-        _library.impl(name, native, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-        torch.library.register_fake(
-            f"opforge::{name}", lambda *given: _native.dry_call(name, *given), lib=_library
-        )
+    library: Any
+    name: str
+    schema: str
+    fake: Callable[..., Any]
+
+
+def _definition_of(native: Callable[..., Any]) -> Definition:
+    name = native.__name__
+    return Definition(
+        _library, name, _native.schema_of(name), lambda *given: _native.dry_call(name, *given)
+    )
+
+
+class Traceable(Generic[_P, _R]):
+    """A function that torch.compile can trace. The definition of a native one is derived."""
+
+    def __init__(self, native: Callable[_P, _R], definition: Definition | None = None) -> None:
+        library, name, schema, fake = definition or _definition_of(native)
+        library.define(schema)
+        library.impl(name, native, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"{library.ns}::{name}", fake, lib=library)
         self.native: Callable[..., _R] = native
-        self.op: Any = getattr(torch.ops.opforge, name).default
+        self.op: Any = getattr(getattr(torch.ops, library.ns), name).default
 
     def __call__(self, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
         if not needs_dispatcher():
@@ -74,14 +88,16 @@ class Differentiable(Generic[_P, _R]):
         *,
         twice: bool = False,
         count: int = 1,
+        definition: Definition | None = None,
     ) -> None:
         self._count = count
-        self.plain = plain = Traceable(native)
+        definition = definition or _definition_of(native)
+        self.plain = plain = Traceable(native, definition)
         torch.library.register_autograd(
-            f"opforge::{native.__name__}",
+            f"{definition.library.ns}::{definition.name}",
             lambda ctx, *given: gradients(ctx, _leading(given, count), False),
             setup_context=remember,
-            lib=_library,
+            lib=definition.library,
         )
 
         def forward(ctx: Any, *inputs: Any) -> Any:
@@ -98,7 +114,7 @@ class Differentiable(Generic[_P, _R]):
             return (guarded if torch.is_grad_enabled() else in_eager)(ctx, *given)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        name = native.__name__.title().replace("_", "")
+        name = definition.name.title().replace("_", "")
         self._apply = quick_apply(type(name, (torch.autograd.Function,), methods))
 
     def __call__(self, *arguments: _P.args, **_keywords: _P.kwargs) -> _R:

@@ -126,15 +126,25 @@ class Chooser:
 
     def choose(self, kinds: Kinds | None, by_name: Mapping[str, object]) -> _native.Kernel:
         """Without `kinds`, nothing may be left to choose."""
-        if by_name:
-            return self.narrowed((), by_name).choose(kinds, {})
+        return self.op.kernel(self.narrowed((), by_name).name_for(kinds))
+
+    def code_of(self, value: object) -> str:
+        if type(value) is int:
+            return str(value)
+        return code_of(value, self._types(self.kernels[0]) if self.kernels else _TYPES)
+
+    def name_for(self, kinds: Kinds | None) -> str:
         if not self.kernels:
             codes = [code_of(value, _TYPES) for value in self.by_place]
-            return self.op.kernel(f"{self.name}<{', '.join(codes)}>" if codes else self.name)
+            return f"{self.name}<{', '.join(codes)}>" if codes else self.name
         kernel = self.kernels[0] if len(self.kernels) == 1 else self._best_overload(kinds)
         codes = self._template_arguments(kernel, kinds or ())
         arguments = f"<{', '.join(codes)}>" if kernel["template_parameters"] else ""
-        return self.op.kernel(kernel["name"] + arguments + kernel["overload"])
+        return f"{kernel['name']}{arguments}{kernel['overload']}"
+
+    def _types(self, kernel: Outlined) -> dict[str, str]:
+        types = _TYPES | (_IN_FILES if self.op.is_file() else {})
+        return types | (_IN_TORCH if kernel["torch_types"] else {})
 
     def _best_overload(self, kinds: Kinds | None) -> Outlined:
         # Any other keyword is a setting of the launch or a mistake, and the launcher tells which.
@@ -161,8 +171,7 @@ class Chooser:
         return best[0]
 
     def _template_arguments(self, kernel: Outlined, kinds: Kinds) -> list[str]:
-        types = _TYPES | (_IN_FILES if self.op.is_file() else {})
-        types |= _IN_TORCH if kernel["torch_types"] else {}
+        types = self._types(kernel)
         parameters = kernel["template_parameters"]
         codes = [code_of(value, types) for value in self.by_place]
         known = _deduced(kernel, kinds, types)

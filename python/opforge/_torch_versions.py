@@ -30,6 +30,9 @@ keeps_graph: Callable[[], bool] = _private(
     "_autograd._get_current_graph_task_keep_graph", lambda: True
 )
 
+# torch.compile imports this, which takes seconds.
+COMPILER = "torch._dynamo"
+
 _is_transforming = _private("_are_functorch_transforms_active", lambda: True)
 _dispatch_modes = _private("_len_torch_dispatch_stack", lambda: 1)
 # PyTorch is removing this tracer, and 2.16 has no torch.jit.trace.
@@ -56,6 +59,11 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     checked: Any = function.apply
     direct = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return lambda *arguments: (checked if _is_transforming() else direct)(*arguments)
+
+
+def unregister(library: Any) -> None:
+    """Remove its ops now, so that a notebook can define them again."""
+    library._destroy()
 
 
 def hooks_of(module: torch.nn.Module) -> list[Callable[..., Any]]:

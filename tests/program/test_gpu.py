@@ -135,6 +135,21 @@ def test_a_node_with_no_nvrtc_gets_every_op_from_a_worker(gpu, cluster):
     assert (stats["compiles"], stats["fetched"]) == (0, worker.log().count(" compiled "))
 
 
+def test_the_tutorial_tunes_trains_and_runs_from_its_bundle(gpu, sm):
+    gpu.env |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONPYCACHEPREFIX": sys.pycache_prefix}
+    run = (sys.executable, ROOT / "examples/softmax.py")
+    output = gpu.execute(*run, OPFORGE_RECORD="record").stdout
+    first, _, last = (float(line.split()[-1]) for line in output.splitlines())
+    assert last < 0.6 * first
+    gpu.run("build", "--from", "record", "--arch", str(sm), "--output", "bundle")
+    gpu.env |= {"OPFORGE_PREBUILT": "bundle", "OPFORGE_JIT": 0, "OPFORGE_CACHE_DIR": "empty"}
+    replayed = gpu.execute(*run, OPFORGE_NVRTC="none", OPFORGE_LOG="debug")
+    assert replayed.stdout == output
+    assert "no stored choice" not in replayed.stderr
+    for tuning in gpu.json("tuned")["tunings"]:
+        assert [each["outcome"] for each in tuning["candidates"]] == ["timed"] * 18
+
+
 def test_a_bundle_from_a_record_serves_its_training_run(gpu, sm):
     gpu.env |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONPYCACHEPREFIX": sys.pycache_prefix}
     runs = [(sys.executable, ROOT / "examples" / name) for name in ("train_bert.py", "softplus.py")]

@@ -1,5 +1,6 @@
 // A libcuda.so.1 for hardware that the tests lack: several GPUs, other generations, old drivers.
 // It runs no kernel. Like the real one, it refuses code that does not suit the device or itself.
+// By its clock, a launch takes `grid.x` microseconds from sm_90 on, and `block.x` before.
 //
 //   FAKE_CUDA_GPUS     compute capabilities, as in "80 90"
 //   FAKE_CUDA_VERSION  what cuDriverGetVersion gives, as in 12040; 0 acts as the toolkit's stub
@@ -31,6 +32,10 @@ struct CUctx_st {
 
 struct CUstream_st {
   CUcontext context;
+};
+
+struct CUevent_st {
+  double microseconds;
 };
 
 struct CUlib_st {
@@ -69,6 +74,7 @@ std::mutex mutex;
 std::map<int, CUctx_st> primary_contexts;
 std::map<CUdeviceptr, Allocation, std::greater<>> allocations;
 thread_local std::vector<CUcontext> context_stack;
+thread_local double clock_microseconds = 0;
 
 CUlib_st inspect(const char* image) {
   if (std::strncmp(image, ELFMAG, SELFMAG) == 0) {
@@ -203,6 +209,31 @@ CUresult cuStreamSynchronize(CUstream /*stream*/) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamQuery(CUstream /*stream*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+  *event = new CUevent_st{};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
+  event->microseconds = clock_microseconds;
+  return CUDA_SUCCESS;
+}
+
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  *milliseconds = static_cast<float>((end->microseconds - start->microseconds) / 1e3);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   *context = stream->context;
   return CUDA_SUCCESS;
@@ -311,8 +342,8 @@ CUresult cuKernelSetAttribute(CUfunction_attribute attribute, int value, CUkerne
   return is_too_much ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*grid_y*/,
-                        unsigned /*grid_z*/, unsigned /*block_x*/, unsigned /*block_y*/,
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned /*grid_y*/,
+                        unsigned /*grid_z*/, unsigned block_x, unsigned /*block_y*/,
                         unsigned /*block_z*/, unsigned /*shared_bytes*/, CUstream stream,
                         void** /*arguments*/, void** /*extra*/) {
   if (stream == nullptr && context_stack.empty()) {
@@ -322,6 +353,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned /*grid_x*/, unsigned /*gri
   const CUlib_st& code = *reinterpret_cast<CUlibrary>(function);
   record(std::string("launch ") + (code.is_ptx ? "compute_" : "sm_") + std::to_string(code.sm) +
          " on " + std::to_string(device));
+  clock_microseconds += gpus().at(device) >= 90 ? grid_x : block_x;
   return check_runs(code, device);
 }
 
@@ -342,12 +374,18 @@ CUresult cuMemcpy(CUdeviceptr /*destination*/, CUdeviceptr /*source*/, std::size
 
 CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, std::size_t bytes,
                        CUstream /*stream*/) {
-  return cuMemcpy(destination, source, bytes);
+  return cuMemcpyHtoD(destination, std::bit_cast<void*>(source), bytes);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr /*destination*/, CUdeviceptr /*source*/,
                            std::size_t /*bytes*/, CUstream /*stream*/) {
   return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr destination, unsigned char value, std::size_t count,
+                         CUstream /*stream*/) {
+  std::memset(std::bit_cast<void*>(destination), value, count);
+  return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr /*destination*/, unsigned /*value*/, std::size_t /*count*/,

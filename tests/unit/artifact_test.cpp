@@ -75,6 +75,9 @@ TEST(Artifact, KnowsWhichPointersItsKernelWritesThrough) {
                            &Slot::written_offsets);
     EXPECT_THAT(offsets, ElementsAre(ElementsAre(0), IsEmpty(), ElementsAre(0), ElementsAre(0),
                                      ElementsAre(0), ElementsAre(24)));
+    std::vector<bool> unread;
+    std::ranges::transform(artifact.parameters, std::back_inserter(unread), &Slot::is_write_only);
+    EXPECT_THAT(unread, ElementsAre(true, false, false, false, true, false));
   }
 }
 
