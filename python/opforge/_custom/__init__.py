@@ -1,0 +1,1 @@
+"""``opforge.custom_op``: users' kernels as ops of PyTorch's."""
