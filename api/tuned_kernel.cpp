@@ -161,10 +161,15 @@ class TunedKernel::Call final : public detail::TuningSubject {
 
   Invocation invocation(std::size_t candidate, const internal::Slots& /*parameters*/) override {
     Invocation made{settings_of(candidate), arguments_};
-    for (const auto& [data, bytes] : config_.outputs) {
-      made.arrays.push_back({data, bytes});
+    for (const TunedOutput& output : config_.outputs) {
+      made.arrays.push_back({output.data_, output.bytes_, output.scalar_, true});
     }
     return made;
+  }
+
+  [[nodiscard]] bool is_empty() const override {
+    return !config_.outputs.empty() &&
+           std::ranges::all_of(config_.outputs, [](const auto& each) { return each.bytes_ == 0; });
   }
 
   [[nodiscard]] bool has_reference() const override { return config_.reference != nullptr; }

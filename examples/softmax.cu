@@ -3,7 +3,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cmath>
 #include <cstdint>
 
 /// Combines one value of each thread, and gives the result to all.
@@ -27,8 +26,11 @@ __device__ float reduce(float value, Combine combine) {
 
 template <typename T, int Threads, int Unroll>
 __global__ void __launch_bounds__(Threads) softmax(T* y, const T* x, int rows, int width) {
+  if (blockIdx.x >= rows) {
+    return;
+  }
   const int64_t start = int64_t{blockIdx.x} * width;
-  float largest = -INFINITY;
+  float largest = float(x[start]);
 #pragma unroll Unroll
   for (int column = threadIdx.x; column < width; column += Threads) {
     largest = fmaxf(largest, float(x[start + column]));
@@ -49,6 +51,9 @@ __global__ void __launch_bounds__(Threads) softmax(T* y, const T* x, int rows, i
 template <typename T, int Threads, int Unroll>
 __global__ void __launch_bounds__(Threads)
     softmax_backward(T* grad_x, const T* grad_y, const T* y, int rows, int width) {
+  if (blockIdx.x >= rows) {
+    return;
+  }
   const int64_t start = int64_t{blockIdx.x} * width;
   float dot = 0;
 #pragma unroll Unroll

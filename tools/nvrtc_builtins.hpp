@@ -27,7 +27,6 @@
 #define OPFORGE_HAS_WGMMA (OPFORGE_SM == 90)
 
 using int64_t = long long;
-#define INFINITY __builtin_inff()
 
 struct BuiltinIndex {
   unsigned x, y, z;

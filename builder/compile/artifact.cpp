@@ -42,6 +42,9 @@ std::string encode_artifact(const Artifact& artifact) {
   if (!artifact.parameters.empty()) {
     facts["parameters"] = encode_slots(artifact.parameters);
   }
+  if (artifact.writes_by_handle) {
+    facts["writes_by_handle"] = true;
+  }
   for (const auto& [slot, symbol, is_mutable] : artifact.variables) {
     facts["variables"].push_back(
         {{"slot", encode_slots({slot})}, {"symbol", symbol}, {"mutable", is_mutable}});
@@ -80,6 +83,7 @@ Artifact decode_artifact(std::string_view bytes) {
     artifact.resources = facts.value("resources", artifact.resources);
     artifact.ingredients = facts.value("ingredients", Ingredients{});
     artifact.preparation = facts.value("preparation", artifact.preparation);
+    artifact.writes_by_handle = facts.value("writes_by_handle", false);
     const auto none = nlohmann::json::array();
     artifact.parameters = decode_slots(facts.value("parameters", none));
     for (const auto& each : facts.value("variables", none)) {

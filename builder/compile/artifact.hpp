@@ -86,6 +86,8 @@ struct Artifact {
   /// The `preparation_version` that it was made under.
   int preparation = 1;
   Slots parameters;
+  /// It writes through a tensor map or a surface, to memory that no parameter need point to.
+  bool writes_by_handle = false;
   std::vector<DeviceVariable> variables;
   std::vector<EmulatedLine> emulated;
 };

@@ -106,6 +106,12 @@ void read_writes(std::string_view ptx, Artifact& artifact) {
   const std::vector<Instruction> instructions = instructions_of(ptx, artifact.symbol);
   const std::set<std::string> written = sources_of(instructions, Use::write);
   const std::set<std::string> read = sources_of(instructions, Use::read);
+  // As in `cp.async.bulk.tensor.2d.global.shared::cta`, which names its destination first.
+  artifact.writes_by_handle = std::ranges::any_of(instructions, [](const Instruction& each) {
+    return each.is_one_of(" sust sured ") ||
+           (each.opcode.find(".bulk.tensor.") != std::string::npos &&
+            each.opcode.find(".global.shared") != std::string::npos);
+  });
   const auto is_written = [&](const std::string& name) { return written.contains(name); };
   const auto is_read = [&](const std::string& name) { return read.contains(name); };
   for (std::size_t index = 0; index < artifact.parameters.size(); ++index) {

@@ -49,11 +49,8 @@ void Variables::attach(const std::shared_ptr<LoadedKernel>& kernel) {
       if (!early.empty()) {
         copy_outside_capture(address, address_of(early.data()), early.size(), copying(name));
       }
-      variable = {.home = kernel,
-                  .address = address,
-                  .size = own.slot.size,
-                  .is_mutable = own.is_mutable,
-                  .is_written = !early.empty()};
+      variable = {
+          .home = kernel, .address = address, .size = own.slot.size, .is_written = !early.empty()};
     } else if (own.slot.size != variable.size) {
       fail(ErrorCode::invalid_op, "the variable '{}' has {} bytes in one kernel, and {} in another",
            name, variable.size, own.slot.size);
@@ -101,15 +98,23 @@ bool Variables::read(const std::string& name, int device, void* destination, std
   return true;
 }
 
-std::vector<Variables::Region> Variables::mutable_regions(int device) {
+std::vector<Variables::Region> Variables::copy_into(const LoadedKernel& kernel) {
   const std::scoped_lock lock(mutex_);
-  std::vector<Region> regions;
-  for (const auto& [place, variable] : variables_) {
-    if (place.second == device && variable.is_mutable) {
-      regions.push_back({variable.address, variable.size});
+  std::vector<Region> writable;
+  for (const DeviceVariable& own : kernel.artifact().variables) {
+    const Region region{kernel.address_of(own), own.slot.size};
+    const Variable& variable = variables_[{own.slot.name, kernel.device()}];
+    if (const std::size_t known = variable.home ? variable.size : variable.early.size();
+        known > 0) {
+      copy_outside_capture(region.address,
+                           variable.home ? variable.address : address_of(variable.early.data()),
+                           std::min(known, region.size), copying(own.slot.name));
+    }
+    if (own.is_mutable) {
+      writable.push_back(region);
     }
   }
-  return regions;
+  return writable;
 }
 
 }  // namespace opforge::internal

@@ -30,15 +30,15 @@ class Variables {
     CUdeviceptr address;
     std::size_t size;
   };
-  /// The homes of those that kernels may write to.
-  std::vector<Region> mutable_regions(int device);
+  /// For a kernel that is only tried. Its own copies get the present values, and nothing that it
+  /// does to them lasts. Returns those that it may write to.
+  std::vector<Region> copy_into(const LoadedKernel& kernel);
 
  private:
   struct Variable {
     std::shared_ptr<const LoadedKernel> home;
     CUdeviceptr address = 0;
     std::size_t size = 0;
-    bool is_mutable = false;
     bool is_written = false;
     std::vector<std::pair<std::weak_ptr<const LoadedKernel>, CUdeviceptr>> copies;
     /// What was written while it had no home.

@@ -3,15 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 
-#include "builder/runtime/conversion.hpp"
 #include "support/error.hpp"
 
 namespace opforge::internal {
 namespace {
-
-using Array = detail::TuningSubject::Array;
 
 struct Precision {
   tune::Encoding encoding;
@@ -52,57 +48,6 @@ double typical_magnitude_of(std::vector<double> numbers) {
   return numbers.empty() ? 0 : std::abs(numbers[numbers.size() / 4]);
 }
 
-/// Null if the argument is too short to hold one there.
-const std::byte* pointer_in(detail::Arguments arguments, const Slots& parameters, std::size_t index,
-                            std::size_t offset) {
-  const std::byte* pointer = nullptr;
-  const std::size_t size =
-      arguments.types == nullptr ? parameters[index].size : arguments.types[index].size;
-  if (offset + sizeof pointer <= size) {
-    std::memcpy(static_cast<void*>(&pointer),
-                static_cast<const std::byte*>(arguments.values[index]) + offset, sizeof pointer);
-  }
-  return pointer;
-}
-
-bool holds(const Array& array, const void* pointer) {
-  return std::bit_cast<std::uintptr_t>(pointer) - std::bit_cast<std::uintptr_t>(array.data) <
-         array.bytes;
-}
-
-/// The pointer at that offset, as far as the layout tells.
-const Slot* pointer_at(const Slot& slot, std::size_t offset) {
-  if (slot.length > 0) {
-    const Slot& element = slot.members.at(0);
-    return pointer_at(element, offset % element.size);
-  }
-  for (const Slot& member : slot.members) {
-    if (offset - member.offset < member.size) {
-      return pointer_at(member, offset - member.offset);
-    }
-  }
-  return slot.is_pointer ? &slot : nullptr;
-}
-
-/// As `float* const*` is, and `float const**` is not.
-bool is_table_of_outputs(std::string_view type) {
-  return std::ranges::count(type, '*') > 1 && type.ends_with('*') &&
-         !type.substr(0, type.find('*')).ends_with(" const");
-}
-
-bool is_reached_once(const Array& array, std::span<const Array> arrays, const Slots& parameters,
-                     detail::Arguments arguments) {
-  int ways = 0;
-  for (std::size_t index = 0; index < parameters.size(); ++index) {
-    for (std::size_t offset = 0; offset < parameters[index].size; offset += sizeof(void*)) {
-      ways += holds(array, pointer_in(arguments, parameters, index, offset)) ? 1 : 0;
-    }
-  }
-  return ways == 1 && std::ranges::count_if(arrays, [&](const Array& other) {
-                        return holds(other, array.data);
-                      }) == 1;
-}
-
 }  // namespace
 
 Outputs::~Outputs() {
@@ -114,53 +59,27 @@ Outputs::~Outputs() {
   }
 }
 
-void Outputs::add(Output output) {
+void Outputs::add(const WrittenArray& array) {
   if (std::ranges::none_of(outputs_, [&](const Output& known) {
-        return known.data == output.data && known.bytes == output.bytes;
+        return known.data == array.data && known.bytes == array.bytes;
       })) {
     restore_all();  // It may overlap another.
+    Output output{array};
     output.original = stand_.allocate(output.bytes);
     stand_.copy(output.original->data(), output.data, output.bytes);
     outputs_.push_back(std::move(output));
   }
 }
 
-void Outputs::watch(const Slots& parameters, detail::Arguments arguments,
-                    std::span<const Array> arrays) {
-  for (std::size_t index = 0; index < parameters.size(); ++index) {
-    const Slot& parameter = parameters[index];
-    if (is_table_of_outputs(parameter.type)) {
-      fail(ErrorCode::invalid_argument,
-           "{} is a table of pointers, and what they point to cannot be restored between trials",
-           parameter_text(parameters, index));
-    }
-    for (const std::uint32_t offset : parameter.written_offsets) {
-      const std::byte* pointer = pointer_in(arguments, parameters, index, offset);
-      const Slot* slot = pointer_at(parameter, offset);
-      if (pointer == nullptr || (slot != nullptr && slot->is_const)) {
-        continue;
-      }
-      const auto array = std::ranges::max_element(arrays, {}, [&](const Array& each) {
-        return each.data == pointer || holds(each, pointer) ? each.bytes + 1 : 0;
-      });
-      if (array != arrays.end() && holds(*array, pointer)) {
-        const bool is_typed = slot != nullptr && size_of(slot->scalar) > 0;
-        const bool is_alone =
-            parameter.is_pointer && is_reached_once(*array, arrays, parameters, arguments);
-        add({.name = parameter.name.empty() ? parameter_text(parameters, index) : parameter.name,
-             .data = static_cast<const std::byte*>(array->data),
-             .bytes = array->bytes,
-             .scalar = is_typed ? slot->scalar : array->scalar,
-             .only_parameter = is_alone ? std::optional(index) : std::nullopt,
-             .is_compared = std::ranges::count(plan_.scratch, parameter.name) == 0});
-      } else if (slot != nullptr && (array == arrays.end() || array->data != pointer)) {
-        fail(ErrorCode::invalid_argument,
-             "the kernel may write through {}, which must be restored between trials, and its "
-             "extent is not known. In Python, pass an array; in C++, list it in `outputs`. If the "
-             "kernel only reads it, make it a pointer to const.",
-             parameter_text(parameters, index));
-      }
-    }
+void Outputs::watch(const Artifact& kernel, const detail::TuningSubject::Invocation& invocation) {
+  const auto arrays = written_arrays(kernel, invocation, plan_.scratch);
+  if (!arrays && outputs_.empty()) {
+    fail(ErrorCode::invalid_argument,
+         "it has no output that trials could restore and compare. If it writes through a tensor "
+         "map, a surface or an address, give it that array as a non-const pointer too.");
+  }
+  for (const WrittenArray& array : arrays.value_or(std::vector<WrittenArray>())) {
+    add(array);
   }
 }
 
@@ -238,15 +157,15 @@ void Outputs::ask_reference(detail::TuningSubject& subject) {
 
 tune::Verdict Outputs::compare(const Output& output, bool is_poisoned) {
   const auto [encoding, usual] = precision_of(output.scalar);
-  const double tolerance = plan_.tolerance > 0 ? plan_.tolerance : usual;
-  return stand_.compare(
-      {.encoding = encoding,
-       .data = output.data,
-       .count = output.bytes / encoding.bytes,
-       .expected = (output.expected ? output.expected : output.original)->data(),
-       .original = is_poisoned ? output.original->data() : nullptr,
-       .relative_error = tolerance,
-       .absolute_error = tolerance * output.typical_magnitude + smallest_step_of(encoding)});
+  const double tolerance = plan_.tolerance.value_or(usual);
+  return stand_.compare({.encoding = encoding,
+                         .data = output.data,
+                         .count = output.bytes / encoding.bytes,
+                         .expected = (output.expected ? output.expected : output.original)->data(),
+                         .original = is_poisoned ? output.original->data() : nullptr,
+                         .relative_error = tolerance,
+                         .absolute_error = tolerance * output.typical_magnitude +
+                                           (tolerance > 0 ? smallest_step_of(encoding) : 0)});
 }
 
 std::string Outputs::complaint(const Output& output, const tune::Verdict& verdict) {

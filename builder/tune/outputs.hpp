@@ -4,7 +4,7 @@
 
 #include "builder/runtime/variables.hpp"
 #include "builder/tune/stand.hpp"
-#include "builder/tune/subject.hpp"
+#include "builder/tune/written_arrays.hpp"
 
 namespace opforge::internal {
 
@@ -19,8 +19,7 @@ class Outputs {
 
   /// Call both before a candidate's first run. The first throws if the extent of an array that the
   /// candidate may write is not known.
-  void watch(const Slots& parameters, detail::Arguments arguments,
-             std::span<const detail::TuningSubject::Array> arrays);
+  void watch(const Artifact& kernel, const detail::TuningSubject::Invocation& invocation);
   void watch(std::span<const Variables::Region> variables);
 
   /// Gives back their old contents to those that the candidate may read.
@@ -32,14 +31,7 @@ class Outputs {
                     detail::TuningSubject& subject);
 
  private:
-  struct Output {
-    std::string name;
-    const std::byte* data;
-    std::size_t bytes;
-    Scalar scalar = Scalar::any;
-    /// The only parameter through which a kernel can reach it, if there is one.
-    std::optional<std::size_t> only_parameter;
-    bool is_compared = false;
+  struct Output : WrittenArray {
     bool is_from_reference = false;
     bool is_changed = false;
     std::unique_ptr<DeviceMemory> original;
@@ -54,7 +46,7 @@ class Outputs {
     }
   };
 
-  void add(Output output);
+  void add(const WrittenArray& array);
   void restore(Output& output);
   void restore_all();
   void expect_present(Output& output);

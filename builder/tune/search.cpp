@@ -17,7 +17,6 @@ namespace {
 
 using Outcome = TriedCandidate::Outcome;
 
-constexpr double usual_budget_seconds = 60;
 /// The shares of the budget after which no candidate is compiled, and none is tried.
 constexpr double compiling_share = 0.8;
 constexpr double trying_share = 0.9;
@@ -55,8 +54,7 @@ class Search {
   explicit Search(const SearchTask& task)
       : task_(task),
         space_(task.space),
-        budget_(space_.plan().budget_seconds > 0 ? space_.plan().budget_seconds
-                                                 : usual_budget_seconds),
+        budget_(space_.plan().budget_seconds),
         gpu_(describe_gpu(task.device)),
         compiler_(task.module.resolver(), gpu_),
         waiting_(task.allowed.begin(), task.allowed.end()) {
@@ -72,6 +70,12 @@ class Search {
     if (finalists.empty()) {
       give_up();
     }
+    if (const Entry& first = entries_.front(); first.outcome != Outcome::timed) {
+      write_log("warning",
+                formatted("the default, {}, does not work: {}. List a working one first: "
+                          "it runs wherever nothing can be tuned.",
+                          name_of(first), first.reason));
+    }
     for (const Round& round : rounds) {
       play(round, finalists);
     }
@@ -81,6 +85,7 @@ class Search {
  private:
   struct Code : CandidateCode {
     std::shared_ptr<LoadedKernel> kernel;
+    std::vector<Variables::Region> variables;
   };
   struct Entry : TriedCandidate {
     Code* code = nullptr;
@@ -164,7 +169,7 @@ class Search {
       if (code.artifact && !code.kernel && !code.error) {
         auto kernel =
             std::make_shared<LoadedKernel>(*code.artifact, code.variant.name, task_.device);
-        task_.module.variables().attach(kernel);
+        code.variables = task_.module.variables().copy_into(*kernel);
         code.kernel = std::move(kernel);
       }
     } catch (const Error& error) {
@@ -188,8 +193,8 @@ class Search {
     entry.invocation = task_.subject.invocation(entry.number, artifact.parameters);
     entry.invocation.config.stream = task_.stream;
     entry.code->kernel->check_count(entry.invocation.arguments.count);
-    outputs_->watch(artifact.parameters, entry.invocation.arguments, entry.invocation.arrays);
-    outputs_->watch(task_.module.variables().mutable_regions(task_.device));
+    outputs_->watch(artifact, entry.invocation);
+    outputs_->watch(entry.code->variables);
     struct Refusal {
       std::string reason;
     };

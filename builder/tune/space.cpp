@@ -46,7 +46,7 @@ void check_axis(const TuningPlan& plan, const TuningPlan::Axis& axis, const OpSo
 
 void check_amount(const TuningPlan& plan, double value, const char* name) {
   if (!std::isfinite(value) || value < 0) {
-    refuse(plan, formatted("its {} must be a positive number, and is {}", name, value));
+    refuse(plan, formatted("its {} must be a number that is not negative, and is {}", name, value));
   }
 }
 
@@ -74,7 +74,7 @@ Space::Space(TuningPlan plan, const OpSource& op)
   if (key_names_.size() > TuningKey().size()) {
     refuse(plan_, formatted("its key has over {} parameters", TuningKey().size()));
   }
-  check_amount(plan_, plan_.tolerance, "tolerance");
+  check_amount(plan_, plan_.tolerance.value_or(0), "tolerance");
   check_amount(plan_, plan_.budget_seconds, "budget");
 }
 
@@ -155,12 +155,12 @@ Digest Space::identity(const OpSource& op, const std::string& gpu, const TuningK
     numbers += std::to_string(candidate) + " ";
   }
   // Another check may refuse the winner, and a longer search may find a better one.
-  const std::string method =
-      formatted("{:d} {:g} {:g}", has_reference, plan_.tolerance, plan_.budget_seconds);
+  const std::string method = formatted("{:d} {:g} {:g}", has_reference,
+                                       plan_.tolerance.value_or(-1), plan_.budget_seconds);
   return Digest::of_fields({"tuning 1", op.identity().hex(),
                             join(split(plan_.kernel, whitespace), ""), pack_fields(axes), numbers,
                             gpu, pack_fields(values), pack_fields(plan_.bucketed),
-                            pack_fields(plan_.scratch), method});
+                            pack_fields(plan_.scratch), plan_.settings, method});
 }
 
 }  // namespace opforge::internal

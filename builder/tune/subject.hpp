@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,10 @@ struct TuningPlan {
   std::vector<std::string> key;
   std::vector<std::string> bucketed;
   std::vector<std::string> scratch;
-  /// 0 means the default, for both.
-  double tolerance = 0;
+  /// What is known of the launch's settings, in words that change only if those do.
+  std::string settings;
+  /// With none, each output's type decides.
+  std::optional<double> tolerance;
   double budget_seconds = 0;
 };
 
@@ -48,6 +51,8 @@ class TuningSubject {
     const void* data = nullptr;
     std::size_t bytes = 0;
     Scalar scalar = Scalar::any;
+    /// The caller says that the kernel writes to it.
+    bool is_output = false;
   };
   struct Invocation {
     Launch config;
@@ -70,6 +75,8 @@ class TuningSubject {
   /// The numbers of the candidates that meet the constraints, in ascending order.
   virtual std::vector<std::size_t> allowed(const TuningKey& key) = 0;
   virtual Invocation invocation(std::size_t candidate, const std::vector<Slot>& parameters) = 0;
+  /// Its outputs have no elements, so trials would show nothing.
+  [[nodiscard]] virtual bool is_empty() const = 0;
   [[nodiscard]] virtual bool has_reference() const = 0;
   /// Queues the reference, which may write to the arrays of these parameters.
   virtual Filled run_reference(const std::vector<std::string>& outputs) = 0;

@@ -86,8 +86,8 @@ std::shared_ptr<LazyKernel> Tuner::kernel(std::size_t candidate) {
 std::size_t Tuner::choose(int device, Stream stream, const TuningKey& key,
                           detail::TuningSubject& subject) {
   const Place place(device, space_.rounded(key));
-  const bool is_captured = is_capturing(device, stream);
-  if (const auto fallback = is_captured ? provisional_.find(place) : std::nullopt) {
+  const bool is_put_off = subject.is_empty() || is_capturing(device, stream);
+  if (const auto fallback = is_put_off ? provisional_.find(place) : std::nullopt) {
     return *fallback;
   }
   const std::string title =
@@ -99,7 +99,7 @@ std::size_t Tuner::choose(int device, Stream stream, const TuningKey& key,
     fail(ErrorCode::invalid_argument, "cannot tune {}: no candidate meets the constraints", title);
   }
   const std::size_t fallback = task.allowed.front();
-  if (task.allowed.size() == 1) {
+  if (task.allowed.size() == 1 && !subject.has_reference()) {
     return settled_.insert(place, fallback);
   }
   Resolver& resolver = module_->resolver();
@@ -115,7 +115,7 @@ std::size_t Tuner::choose(int device, Stream stream, const TuningKey& key,
       fail(error.code(), "cannot tune {}: {}", title, error.what());
     }
   };
-  const bool may_tune = resolver.settings().jit && !is_captured;
+  const bool may_tune = resolver.settings().jit && !is_put_off;
   try {
     const auto result = may_tune && !is_instrumented() ? find_or_tune(resolver, identity, tune)
                                                        : find_tuning(resolver, identity);
@@ -133,7 +133,7 @@ std::size_t Tuner::choose(int device, Stream stream, const TuningKey& key,
     warn_once("no room to tune", formatted("{} takes its default: tuning needs more memory ({}).",
                                            title, lack.reason));
   }
-  return (is_captured ? provisional_ : settled_).insert(place, fallback);
+  return (is_put_off ? provisional_ : settled_).insert(place, fallback);
 }
 
 std::size_t Tuner::winner_in(const std::string& result, const std::vector<std::size_t>& allowed,

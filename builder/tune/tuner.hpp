@@ -38,7 +38,7 @@ class Tuner {
   std::optional<detail::TuningSignature> outlined_;
   Memo<bool, std::shared_ptr<const detail::TuningSignature>> compiled_;
   Memo<Place, std::size_t> settled_;
-  /// The defaults that captures take, until a launch outside one can tune.
+  /// The defaults that captures and empty calls take, until another launch can tune.
   Memo<Place, std::size_t> provisional_;
   Memo<std::size_t, std::shared_ptr<LazyKernel>> kernels_;
 };

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -47,21 +48,28 @@ struct TuningSpace {
   std::vector<std::string> bucketed{};
   /// The parameters whose arrays may differ between candidates.
   std::vector<std::string> scratch{};
-  /// The relative error that a candidate's results may have. With 0, their type decides.
-  double tolerance = 0;
-  /// For each key. 0 means 60.
-  double budget_seconds = 0;
+  /// The relative error that a candidate's results may have. By default their type decides.
+  std::optional<double> tolerance{};
+  /// For each key.
+  double budget_seconds = 60;
 };
 
 /// An array that a kernel may write to.
-struct TunedOutput {
+class TunedOutput {
+ public:
   /// `count` is in elements, or in bytes for a `void*`.
   template <typename T>
   TunedOutput(T* start, std::size_t count)
-      : data(start), bytes(count * sizeof(std::conditional_t<std::is_void_v<T>, char, T>)) {}
+      : data_(start),
+        bytes_(count * sizeof(std::conditional_t<std::is_void_v<T>, char, T>)),
+        scalar_(detail::scalar_of<T>()) {}
 
-  const void* data;
-  std::size_t bytes;
+ private:
+  friend class TunedKernel;
+
+  const void* data_;
+  std::size_t bytes_;
+  detail::Scalar scalar_;
 };
 
 struct TunedLaunch {

@@ -17,7 +17,7 @@ __device__ inline Place place_of(const RowsArguments& arguments) {
 template <typename T>
 __global__ void __launch_bounds__(worker_threads) take_rows(const RowsArguments arguments) {
   take_row<T>(arguments.phase, arguments.model, arguments.sequences, place_of(arguments),
-              blockIdx.x, dynamic_shared_memory(), [] {});
+              blockIdx.x, device::dynamic_shared_memory(), [] {});
 }
 
 /// The phase's input has the GEMMs' results side by side, with their biases.

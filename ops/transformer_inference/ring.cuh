@@ -77,7 +77,7 @@ class RingReader {
       }
       __syncwarp();
       keep_order();
-      read(dynamic_shared_memory() + own.slot * SlotBytes, index);
+      read(device::dynamic_shared_memory() + own.slot * SlotBytes, index);
       own.advance(pairs, slots_);
     }
     announce(taken, next_.chunk + count);
@@ -107,7 +107,7 @@ class RingWriter {
         pause_briefly();
       }
       keep_order();
-      copy(dynamic_shared_memory() + own_.slot * SlotBytes, own_.chunk - first_);
+      copy(device::dynamic_shared_memory() + own_.slot * SlotBytes, own_.chunk - first_);
       await_copies<1>();
       announce(filled(), own_.chunk);
     }

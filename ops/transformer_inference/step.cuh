@@ -56,7 +56,7 @@ __device__ void run_workers(const StepArguments& arguments, int slot) {
   const int batch = arguments.sequences.batch;
   const int sums = arguments.slots * slot_bytes(Quantized);
   const int room = sums + tile_sums_bytes(batch);
-  char* memory = dynamic_shared_memory();
+  char* memory = device::dynamic_shared_memory();
   RingReader<slot_bytes(Quantized)> ring(arguments.slots);
   for_each_phase(arguments, [&](const Phase& phase) {
     const int first = first_own(phase);
@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(step_warps* warp_threads, 1) step(const StepAr
 #endif
   if (warp_index() < worker_warps + writer_warps) {
     run_writers<T>(arguments, slot,
-                   dynamic_shared_memory() + arguments.slots * slot_bytes(Quantized));
+                   device::dynamic_shared_memory() + arguments.slots * slot_bytes(Quantized));
   } else {
     run_feeders<Quantized>(arguments);
   }

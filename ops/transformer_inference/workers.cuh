@@ -9,7 +9,6 @@
 
 namespace opforge::decoder {
 
-using device::dynamic_shared_memory;
 using device::warp_threads;
 
 __device__ inline int warp_index() {

@@ -17,7 +17,7 @@ Formulas::Formulas(nb::handle described) {
       setting.read(nb::object(each[1]), fixed);
       continue;
     }
-    Formula& formula = formulas_.emplace_back(&setting, each[1]);
+    Formula& formula = formulas_.emplace_back(&setting, nb::object(each[1]));
     for (const nb::handle input : inputs) {
       const bool is_value = nb::isinstance<nb::tuple>(input);
       formula.inputs.emplace_back(is_value ? nb::object(input[0]) : nb::object(),

@@ -15,7 +15,8 @@ class Formulas {
  private:
   struct Formula {
     const SettingKeyword* setting;
-    nb::object function;
+    /// The plan owns it.
+    nb::handle function;
     /// Each is a value; or if that is null, the index of a parameter.
     std::vector<std::pair<nb::object, std::size_t>> inputs{};
   };

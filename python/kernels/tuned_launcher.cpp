@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -23,8 +24,8 @@ struct Candidate {
 
 /// The candidates for one mix of dtypes and template arguments. The GIL guards it.
 struct Tuned {
-  /// A `_Plan`.
-  nb::object plan;
+  /// A `_Plan`. Python owns it, so that its collector can see the user's functions.
+  nb::handle plan;
   std::shared_ptr<internal::Tuner> tuner;
   const TuningSignature* signature = nullptr;
   std::unordered_map<std::size_t, Candidate> chosen{};
@@ -45,13 +46,14 @@ Tuned tuned_for(nb::handle plan) {
                             .key = nb::cast<Strings>(rules.attr("key")),
                             .bucketed = nb::cast<Strings>(rules.attr("bucketed")),
                             .scratch = nb::cast<Strings>(rules.attr("scratch")),
-                            .tolerance = nb::cast<double>(rules.attr("tolerance")),
+                            .settings = nb::cast<std::string>(plan.attr("settings_text")()),
+                            .tolerance = nb::cast<std::optional<double>>(rules.attr("tolerance")),
                             .budget_seconds = nb::cast<double>(rules.attr("budget"))};
   for (const auto& [name, values, is_define] : nb::cast<Axes>(plan.attr("texts"))) {
     native.axes.push_back({name, values, is_define});
   }
   const auto op = nb::cast<Op>(plan.attr("op"));
-  Tuned tuned{.plan = nb::borrow(plan)};
+  Tuned tuned{.plan = plan};
   {
     const nb::gil_scoped_release released;
     tuned.tuner = Access::tuner(op, std::move(native));
@@ -115,6 +117,21 @@ class Subject final : public detail::TuningSubject {
       made.arrays.push_back({array.extent().data(), array.extent().size(), array.type.scalar});
     }
     return made;
+  }
+
+  [[nodiscard]] bool is_empty() const override {
+    bool has_output = false;
+    for (std::size_t index = 0; index < arguments_.size(); ++index) {
+      const std::string& type = tuned_.signature->parameters[index].type;
+      const auto& array = arguments_[index]->array;
+      if (array && type.find("const") > type.find_last_of("*[")) {
+        if (array->bytes > 0) {
+          return false;
+        }
+        has_output = true;
+      }
+    }
+    return has_output;
   }
 
   [[nodiscard]] bool has_reference() const override { return has_reference_; }

@@ -133,6 +133,13 @@ class Chooser:
             return str(value)
         return code_of(value, self._types(self.kernels[0]) if self.kernels else _TYPES)
 
+    def fixed_dtypes(self) -> dict[str, str]:
+        """The name of the dtype that each template parameter has been given, if it is one."""
+        dtypes = {code: name for name, code in reversed(self._types(self.kernels[0]).items())}
+        given = dict(zip(self.template_names(), self.by_place, strict=False)) | self.by_name
+        codes = {name: self.code_of(value) for name, value in given.items()}
+        return {name: dtypes[code] for name, code in codes.items() if code in dtypes}
+
     def name_for(self, kinds: Kinds | None) -> str:
         if not self.kernels:
             codes = [code_of(value, _TYPES) for value in self.by_place]

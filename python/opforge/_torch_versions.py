@@ -61,6 +61,14 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return lambda *arguments: (checked if _is_transforming() else direct)(*arguments)
 
 
+def are_equal(first: Any, second: Any) -> bool:
+    """Symbolic sizes may depend on data. They are then checked when the graph runs."""
+    if isinstance(equal := first == second, bool):
+        return equal
+    torch._check(equal)  # type: ignore[no-untyped-call]
+    return True
+
+
 def unregister(library: Any) -> None:
     """Remove its ops now, so that a notebook can define them again."""
     library._destroy()

@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import inspect
 import itertools
 import math
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,8 +29,15 @@ class _Rules:
     bucketed: list[str]
     scratch: list[str]
     reference: Callable[..., object] | None
-    tolerance: float
+    tolerance: float | None
     budget: float
+
+
+def _plain(value: object) -> str:
+    """A function's code differs between releases of Python, so only its parameters count."""
+    if callable(value):
+        return f"({', '.join(inspect.signature(value).parameters)})"
+    return "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
 class _Plan:
@@ -50,14 +59,17 @@ class _Plan:
             (axis, [self._text(chooser, axis, value) for value in values], axis in rules.defines)
             for axis, values in rules.axes.items()
         ]
-        self._formulas: dict[str, Formula] | None = None
+        self._formulas: list[dict[str, Formula]] = []
 
     def _text(self, chooser: Chooser, axis: str, value: object) -> str:
         if axis in self.rules.defines and isinstance(value, bool | float):
             return str(int(value) if isinstance(value, bool) else value)
         if axis in self.rules.defines or f"{{{axis}}}" in self.name:
             return chooser.code_of(value)
-        return "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+        return _plain(value)
+
+    def settings_text(self) -> str:
+        return " ".join(f"{name}={_plain(given)}" for name, given in self.rules.settings.items())
 
     def choice(self, candidate: int) -> dict[str, Any]:
         places = {}
@@ -100,7 +112,7 @@ class _Plan:
         return described
 
     def _checked_formulas(self, parameters: list[str]) -> dict[str, Formula]:
-        if self._formulas is None:
+        if not self._formulas:
             rules = self.rules
             known = [*rules.axes, *self._fixed, *filter(None, parameters)]
             formulas = {
@@ -116,8 +128,9 @@ class _Plan:
                         f"the axis '{axis}' changes nothing: it is no template parameter of "
                         f"{self.name}, and no setting asks for it. A macro goes in `defines`."
                     )
-            self._formulas = formulas
-        return self._formulas
+            # The native part borrows these, so a thread that comes second must not replace them.
+            self._formulas.append(formulas)
+        return self._formulas[0]
 
     def run_reference(self, arguments: dict[str, Any], outputs: list[str]) -> list[str]:
         """Fill outputs with the right results, and return their names."""
@@ -156,10 +169,22 @@ class TunedKernel(_native.TunedLauncher):
     """
 
     def __init__(self, chooser: Chooser, rules: _Rules) -> None:
-        super().__init__(
-            lambda kinds, given: _Plan(rules, chooser, kinds, given), chooser.template_names()
-        )
+        # The collector cannot see what the native part holds, so that holds nothing of the user's.
+        own = weakref.proxy(self)
+        super().__init__(lambda *given: own._plan_for(*given), chooser.template_names())
         self._chooser = chooser
+        self._rules = rules
+        self._plans: list[_Plan] = []
+
+    def _plan_for(self, kinds: Kinds, given: Mapping[str, object]) -> _Plan:
+        self._plans.append(plan := _Plan(self._rules, self._chooser, kinds, given))
+        return plan
+
+    def _default_grid(self, values: Mapping[str, Any]) -> object:
+        known = {axis: each[0] for axis, each in self._rules.axes.items()}
+        known |= self._chooser.by_name | dict(values)
+        grid = self._rules.settings["grid"]
+        return Formula(grid, "grid", known)(known) if callable(grid) else known.get("grid", grid)
 
     def __repr__(self) -> str:
         return f"<opforge.TunedKernel {self._chooser.name}>"
@@ -183,10 +208,16 @@ def _names(names: str | Iterable[str], what: str) -> list[str]:
     return listed
 
 
-def _amount(value: float | None, what: str) -> float:
-    if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-        raise ValueError(f"{what} must be a positive number, and is {value!r}")
-    return value or 0
+def _amount(value: float, what: str) -> float:
+    if not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise ValueError(f"{what} must be a number that is not negative, and is {value!r}")
+    return value
+
+
+def settings_of(*values: object) -> dict[str, object]:
+    return dict(
+        zip(("grid", "block", "shared_bytes", "cluster", "cooperative"), values, strict=True)
+    )
 
 
 def autotune(
@@ -205,7 +236,7 @@ def autotune(
     scratch: str | Iterable[str] = (),
     reference: Callable[..., object] | None = None,
     tolerance: float | None = None,
-    budget: float | None = None,
+    budget: float = 60,
 ) -> TunedKernel:
     """Return a kernel that launches the fastest of all combinations of ``space`` and ``defines``.
 
@@ -218,13 +249,7 @@ def autotune(
     axes, macros = _axes(space, "space"), _axes(defines or {}, "defines")
     if both := axes.keys() & macros.keys():
         raise ValueError(f"'{both.pop()}' is in both space and defines")
-    given = {
-        "grid": grid,
-        "block": block,
-        "shared_bytes": shared_bytes,
-        "cluster": cluster,
-        "cooperative": cooperative,
-    }
+    given = settings_of(grid, block, shared_bytes, cluster, cooperative)
     settings = {name: value for name, value in given.items() if value is not None or name in axes}
     if missing := {"grid", "block"} - settings.keys():
         raise TypeError(
@@ -239,7 +264,7 @@ def autotune(
         _names(bucketed, "bucketed"),
         _names(scratch, "scratch"),
         reference,
-        _amount(tolerance, "tolerance"),
+        None if tolerance is None else _amount(tolerance, "tolerance"),
         _amount(budget, "budget"),
     )
     return TunedKernel(kernel._chooser, rules)

@@ -79,7 +79,21 @@ def test_another_source_space_or_constraint_is_tuned_anew(box):
     assert run(box, script).stdout == "{'Threads': 64}\n"
     box.file(SOURCE.replace("= Threads", "= -Threads"), "fill.cu")
     run(box, "tune()(None, 1, 1)")
-    assert len(stored(box)) == 4
+    run(box, "tune(shared_bytes=16)(None, 1, 1)")
+    assert len(stored(box)) == 5
+
+
+def test_a_tuned_kernel_does_not_keep_its_owner_alive(box):
+    script = """
+import gc, weakref
+class Owner:
+    def __init__(self):
+        self.tuned = tune({"Threads": [32]}, grid=lambda rows: rows if self else 0)
+        self.tuned(None, 1, 1)
+owner = weakref.ref(Owner())
+gc.collect()
+print(owner())"""
+    assert run(box, script).stdout == "None\n"
 
 
 def test_the_list_has_each_candidates_time_or_reason(box):
@@ -117,7 +131,9 @@ def test_a_budget_ends_a_large_search(box):
 def test_a_define_is_an_axis_too(box):
     box.file(SOURCE.replace("Threads != 96", "WIDE").replace("96 threads", "narrow"), "fill.cu")
     script = "print(tune({'Threads': [32]}, defines={'WIDE': [False, True]}).choose(None, 1, 1))"
-    assert run(box, script).stdout == "{'Threads': 32, 'WIDE': True}\n"
+    result = run(box, script)
+    assert result.stdout == "{'Threads': 32, 'WIDE': True}\n"
+    assert "with Threads=32 WIDE=0, does not work" in warnings_in(result)[0]
     assert "narrow will not do" in stored(box)[0]["candidates"][1]["reason"]
 
 
@@ -201,7 +217,7 @@ BAD_CALLS = {
     "tune(where=lambda width: True)": "where asks for 'width'",
     "tune(where=lambda: False)": "no candidate meets the constraints",
     "tune(key='columns')": "it has no parameter 'columns'. It takes (float* out, int rows,",
-    "tune(budget=-1)": "budget must be a positive number",
+    "tune(budget=-1)": "budget must be a number that is not negative",
     "lambda *a: tune(key='rows')(None, 0.5, 1)": "'rows' is in the key, which takes integers",
     "lambda *a: tune()(*a, Threads=32)": "'Threads' is an axis of fill",
     "lambda *a: tune()(*a, block=32)": "it has no parameter 'block'",

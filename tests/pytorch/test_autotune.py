@@ -1,5 +1,6 @@
 """Tunes the kernels of tests/data/tuning on a GPU."""
 
+import ctypes
 import json
 import threading
 from pathlib import Path
@@ -61,6 +62,10 @@ def test_if_no_candidate_is_right_nothing_runs_or_is_stored(module):
         opforge.autotune(module.twice, space, **SMALL, reference=lambda x: {"y": 3 * x})(y, x, 100)
     with pytest.raises(ValueError, match=r"reference gave \[5\] for 'y', which is \[100\]"):
         opforge.autotune(module.twice, space, **SMALL, reference=lambda x: x[:5])(y, x, 100)
+    with pytest.raises(RuntimeError, match="none of the 1 candidates"):
+        opforge.autotune(module.twice[float, 1, 1], {}, **SMALL, reference=lambda x: 2 * x)(
+            y, x, 100
+        )
     assert torch.equal(y, x)
     assert tunings() == []
 
@@ -74,6 +79,7 @@ def test_a_tolerance_admits_a_rougher_candidate(module):
 def test_trials_leave_no_trace_in_arrays_or_variables(module):
     tuned = opforge.autotune(module.accumulate, DELAYS | {"block": [32, 256]}, grid=1)
     x = torch.randint(-9, 9, (1000,), device="cuda").float()
+    module.write("launches", 5)
     before, total = x.clone(), torch.full((1,), 7.0, device="cuda")
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         stream.wait_stream(torch.cuda.default_stream())
@@ -81,7 +87,7 @@ def test_trials_leave_no_trace_in_arrays_or_variables(module):
     stream.synchronize()
     assert torch.equal(x, before + 1)
     assert total == before.sum() + 7
-    assert module.read("launches", np.zeros(1, np.uint32)) == 1
+    assert module.read("launches", np.zeros(1, np.uint32)) == 6
     assert tuned.choose(total, x, 1000)["Delay"] == 20
 
 
@@ -101,6 +107,41 @@ def test_a_strided_array_in_a_struct_is_restored_and_scratch_is_not_compared(mod
     assert (matrix.sum(0).tolist(), notes.item()) == ([0, 0, 32, 0, 0], 20)
     strict = opforge.autotune(module.count_up, DELAYS, grid=1, block=32)
     assert strict.choose(column, notes, strided=True) == {"Delay": 60}
+
+
+def test_interleaved_outputs_are_each_restored(module):
+    matrix = torch.zeros(32, 2, dtype=torch.int32, device="cuda")
+    tuned = opforge.autotune(module.count_both, DELAYS, grid=1, block=32)
+    tuned(matrix[:, 0], matrix[:, 1], strided=True)
+    assert matrix.unique().tolist() == [1]
+
+
+def test_what_a_tensor_map_writes_to_must_be_an_argument(module):
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("tensor maps need sm_90")
+    total = torch.zeros(32, dtype=torch.int32, device="cuda")
+    tensor_map = (ctypes.c_byte * 192)()
+    start = -ctypes.addressof(tensor_map) % 64
+    one, int32 = (ctypes.c_uint32 * 1), 3
+    assert not ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(
+        ctypes.byref(tensor_map, start),
+        int32,
+        1,
+        ctypes.c_void_p(total.data_ptr()),
+        *((ctypes.c_uint64 * 1)(32), (ctypes.c_uint64 * 1)(), one(32), one(1), 0, 0, 0, 0),
+    )
+    described = bytes(tensor_map)[start : start + 128]
+    with pytest.raises(ValueError, match="give it that array as a non-const pointer too"):
+        opforge.autotune(module.add_by_map_alone, DELAYS, grid=1, block=32)(described)
+    opforge.autotune(module.add_by_map, DELAYS, grid=1, block=32)(described, total)
+    assert total.tolist() == [1] * 32
+
+
+def test_an_empty_call_tunes_nothing(module):
+    tuned = opforge.autotune(module.twice, DELAYS | {"Flaw": [0]}, **SMALL)
+    y, x = torch.ones(2, 100, device="cuda")
+    assert (tuned.choose(y[:0], x, 0)["Delay"], tunings()) == (60, [])
+    assert tuned.choose(y, x, 100)["Delay"] == 20
 
 
 def test_a_table_of_outputs_is_refused(module):

@@ -36,6 +36,13 @@ __global__ void pair_sums(float* partial, const float* x, int half) {
 __global__ void first(float* y, const float* partial, int k) {
   if (threadIdx.x < k) y[threadIdx.x] = partial[threadIdx.x];
 }
+
+__global__ void split(float* grad_x, float* grad_weight, const float grad_y[], int width) {
+  if (threadIdx.x < width) {
+    grad_x[threadIdx.x] = 2 * grad_y[threadIdx.x];
+    grad_weight[threadIdx.x] = 3 * grad_y[threadIdx.x];
+  }
+}
 """
 AFFINE = """x[rows... width], weight[width], bias?[width] = None, factor=2.0
             -> y[rows... width], sums[width] = 0"""
@@ -55,6 +62,9 @@ def on_cpu(step, v):
             v["sums"].add_(v["rows"])
         elif name == "add_to":
             v["total"].add_(v["x"], alpha=-v["step"] if v["Negate"] else v["step"])
+        elif name == "split":
+            v["grad_x"].copy_(2 * v["grad_y"])
+            v["grad_weight"].copy_(3 * v["grad_y"])
         elif name == "pair_sums":
             v["partial"].copy_(v["x"].view(v["half"], 2).sum(1))
         else:
@@ -141,6 +151,7 @@ def test_views_are_copied_and_an_empty_call_launches_nothing(place):
     assert_agrees_with_gradients(lambda *given: affine(*given)[0], [x.T[1:, 1:], weight[1:]])
     y, sums = affine(x[:0], weight)
     assert (y.shape, sums.tolist()) == ((0, 9), [0] * 9)
+    assert affine(x[:, :0], weight[:0])[0].shape == (9, 0)
 
 
 def test_a_non_const_pointer_is_changed_in_place(place):
@@ -216,6 +227,7 @@ def test_a_tuned_op_runs_in_cuda_graphs(cuda):
     for _ in range(4):
         assert_agrees_with_gradients(function, inputs(cuda, 6, 200))
     x, weight, _ = (each.detach() for each in inputs(cuda, 6, 300))
+    assert affine(x[:0], weight)[1].tolist() == [0] * 300
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y, sums = affine(x, weight)
@@ -226,13 +238,50 @@ def test_a_tuned_op_runs_in_cuda_graphs(cuda):
     assert sums.tolist() == [6] * 300
 
 
-def test_pytorchs_cache_does_not_outlive_an_edit_of_the_backward(cuda):
-    x, weight, _ = inputs(cuda, 2, 3)
+def test_compiled_code_does_not_outlive_an_edit_of_the_backward(place):
+    x, weight, _ = inputs(place, 2, 3)
+    function = compiled(lambda: affine(x, weight.detach())[0], place)
     for factor in (2, 3):
-        torch.compiler.reset()
         affine = define_affine(backward=lambda grad_y, k=factor: (k * grad_y, None, None))
-        y, _ = compiled(affine, cuda)(x, weight.detach())
-        assert torch.autograd.grad(y.sum(), x)[0].unique().tolist() == [factor]
+        assert torch.autograd.grad(function().sum(), x)[0].unique().tolist() == [factor]
+
+
+def test_a_second_derivative_that_would_miss_a_result_is_refused(place):
+    affine = define_affine(backward=lambda grad_y, sums: (grad_y * sums, None, None))
+    x, weight, _ = inputs(place, 2, 3)
+    with pytest.raises(RuntimeError, match="reads 'sums', and does not take grad_sums"):
+        torch.autograd.grad(affine(x, weight)[0].sum(), x, create_graph=True)
+
+
+def test_the_results_of_a_backward_op_are_matched_by_name(place):
+    backward = opforge.custom_op(
+        "tests::split",
+        "grad_y[width] -> grad_weight[width], grad_x[width]",
+        module.split,
+        **ONE_BLOCK,
+    )
+    x, weight, _ = inputs(place, 4)
+    define_affine(backward=backward)(x, weight)[0].sum().backward()
+    assert (x.grad.tolist(), weight.grad.tolist()) == ([2] * 4, [3] * 4)
+
+
+def test_sizes_may_depend_on_data(place):
+    affine = define_affine()
+    x = torch.randn(40, device=place)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        y = compiled(lambda x, z: affine(x[x > 0], z[z > 0])[0], place)(x, 2 * x)
+    torch.testing.assert_close(y, 4 * x[x > 0] ** 2)
+
+
+def test_a_template_argument_that_is_given_decides_the_dtypes():
+    kernel = module.affine[torch.half]
+    opforge.custom_op(
+        "tests::halves", AFFINE.replace("x[", "x: bfloat16["), kernel, grid=1, block=1
+    )
+    x = torch.empty(2, 3, device="meta")
+    assert torch.ops.tests.halves(x.bfloat16(), x[0])[0].dtype == torch.half
+    with pytest.raises(TypeError, match=r"x is torch\.float32, and must be torch\.bfloat16"):
+        torch.ops.tests.halves(x, x[0])
 
 
 def test_a_wrong_call_names_the_argument():
@@ -276,6 +325,7 @@ def test_a_backward_must_return_a_gradient_for_each_tensor(place):
         ("k=1, partial[n] -> y[n]", {}, "non-default argument follows default"),
         ("partial[n], k=1.5 -> y[n]", {}, "the default of 'k'"),
         ("partial[n], k, typo -> y[n]", {}, "nothing uses 'typo'"),
+        ("partial[k]; y[k]", {}, "it has no result, and changes no argument"),
         ("y[k], partial[k]", {"backward": lambda: 0}, "since it changes 'y' in place"),
         ("partial[k] -> y[k]", {"backward": lambda dy: dy}, "backward asks for 'dy'"),
         ("partial[k] -> y[k]", {"backward": lambda y: y}, "such as grad_y"),

@@ -18,7 +18,7 @@ _ITEM = re.compile(
     re.ASCII,
 )
 _DIMENSION = re.compile(r"(?:(\d+)\*)?([A-Za-z_]\w*)|(\d+)|([A-Za-z_]\w*)\.\.\.", re.ASCII)
-_POINTS_TO_CONST = re.compile(r"\bconst\b[^*]*\*[^*]*$")
+_POINTS_TO_CONST = re.compile(r"\bconst\b[^*]*[*[][^*]*$")
 NO_DEFAULT: Any = inspect.Parameter.empty
 
 
@@ -51,6 +51,8 @@ class Item:
     kind: str = ""
     """Its type in the op's schema."""
     is_changed: bool = False
+    is_strict: bool = False
+    """The signature names its dtype. Otherwise a launch checks that."""
 
 
 def _dimension(word: str) -> Dimension:
@@ -70,7 +72,7 @@ def _item(text: str) -> Item:
         words = re.sub(r"\s*\*\s*", "*", found["shape"]).replace(",", " ").split()
         item.shape = tuple(map(_dimension, words))
     if isinstance(dtype := getattr(torch, found["dtype"] or "", None), torch.dtype):
-        item.dtype = dtype
+        item.dtype, item.is_strict = dtype, True
     else:
         item.like = found["dtype"] or ""
     if found["default"] is not None:
@@ -104,8 +106,8 @@ class Declaration:
         asked_for: Collection[str],
     ) -> None:
         """`sizes` are worked out by functions, and those and the settings' take `asked_for`."""
-        arguments, _, made = signature.partition("->")
-        results, _, workspaces = made.partition(";")
+        call, _, workspaces = signature.partition(";")
+        arguments, _, results = call.partition("->")
         self.arguments = _items(arguments)
         self.results = _items(results)
         self.made = self.results + _items(workspaces)

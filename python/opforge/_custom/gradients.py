@@ -29,6 +29,9 @@ class Gradients:
         self._saved = [name for name in self._tensors + self._results if name in needed]
         self._numbers = [name for name in self._arguments if name in set(needed) - {*self._saved}]
         self._without = [name for name in self._results if f"grad_{name}" not in needed]
+        # Another custom op says by its results' names whose gradients they are.
+        named = [name.removeprefix("grad_") for name in getattr(backward, "_results", [])]
+        self._returned = named if named and set(named) <= set(self._tensors) else self._tensors
 
     def remember(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         values = dict(zip(self._arguments, inputs, strict=True))
@@ -42,20 +45,30 @@ class Gradients:
         if self._backward is None:
             raise RuntimeError(f"{self._name} has no gradient: custom_op was given no backward")
         values = ctx.numbers | dict(zip(self._saved, ctx.saved_tensors, strict=True))
+        if torch.is_grad_enabled():
+            self._check_twice(values)
         values.update(zip(self._incoming, _as_tuple(incoming), strict=True))
         found = _as_tuple(self._backward(values))
-        if len(found) != len(self._tensors) or not all(
+        if len(found) != len(self._returned) or not all(
             each is None or torch.is_tensor(each) for each in found
         ):
             raise TypeError(
                 f"the backward of {self._name} must return a gradient or None for each of "
                 f"({', '.join(self._tensors)})"
             )
-        by_name = dict(zip(self._tensors, found, strict=True))
+        by_name = dict(zip(self._returned, found, strict=True))
         return tuple(
             by_name.get(name) if needed else None
             for name, needed in zip(self._arguments, ctx.needs_input_grad, strict=False)
         )
+
+    def _check_twice(self, saved: dict[str, Any]) -> None:
+        for name in self._without:
+            if name in saved and saved[name].is_floating_point():
+                raise RuntimeError(
+                    f"{self._name} has no second derivative: its backward reads '{name}', and "
+                    f"does not take grad_{name}"
+                )
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -35,6 +35,16 @@ class Step:
             name: Formula(value, name, known) for name, value in settings.items() if callable(value)
         }
 
+    def has_work(self, values: Mapping[str, Any]) -> bool:
+        """For a call with an empty argument, whose grid may well be empty too."""
+        if isinstance(self._kernel, TunedKernel):
+            grid = self._kernel._default_grid(values)
+        else:
+            grid = (
+                self._formulas["grid"](values) if "grid" in self._formulas else self._fixed["grid"]
+            )
+        return 0 not in (grid if isinstance(grid, tuple | list) else [grid])
+
     def launch(self, values: Mapping[str, Any]) -> None:
         keywords = self._fixed.copy()
         for name in self._templated:
@@ -66,6 +76,7 @@ class Launches:
         self._defaults = tuple(item.default for item in declaration.arguments)
         self._lead = next(item.name for item in declaration.tensors if not item.optional)
         self._changed = [item.name for item in declaration.tensors if item.is_changed]
+        self._strict = [item for item in declaration.tensors if item.is_strict]
         self._sizes = functools.partial(Sizes, declaration, formulas)
         self._known_sizes = functools.lru_cache(256)(self._sizes)
 
@@ -84,19 +95,13 @@ class Launches:
             if not tensor.is_contiguous() or tensor.data_ptr() % _ALIGNMENT:
                 originals[item.name] = tensor.detach()
                 values[item.name] = tensor.detach().clone(memory_format=torch.contiguous_format)
-        if not has_empty or self._has_work(values):
-            for step in self._steps:
+        for step in self._steps:
+            if not has_empty or step.has_work(values):
                 step.launch(values)
         for name in self._changed:
             if name in originals:
                 originals[name].copy_(values[name])
         return self._results(values)
-
-    def _has_work(self, values: Mapping[str, Any]) -> bool:
-        unfilled = [item.name for item in self._declaration.results if item.default != 0]
-        return any(
-            values[name] is not None and values[name].numel() for name in unfilled + self._changed
-        )
 
     def _prepare(
         self, arguments: tuple[Any, ...], sizes_for: Callable[..., Sizes]
@@ -106,6 +111,9 @@ class Launches:
         # The dispatcher leaves out the last arguments if they have their defaults.
         values = dict(zip(self._names, arguments + self._defaults[len(arguments) :], strict=True))
         tensors = [values[item.name] for item in declaration.tensors]
+        for item in self._strict:
+            if (tensor := values[item.name]) is not None and tensor.dtype != item.dtype:
+                raise TypeError(f"{item.name} is {tensor.dtype}, and must be {item.dtype}")
         if self._changed and torch.is_grad_enabled():
             self._refuse_gradients(values)
         sizes = sizes_for(

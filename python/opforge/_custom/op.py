@@ -18,15 +18,16 @@ from opforge._import_hook import when_imported
 from opforge._module import Kernel
 from opforge._templates import Outlined
 from opforge._torch_versions import COMPILER, needs_dispatcher, unregister
-from opforge._tuning import TunedKernel
+from opforge._tuning import TunedKernel, settings_of
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _libraries: dict[str, torch.library.Library] = {}
+_ops: list[Any] = []
 
 
-def _traced(name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    namespace, own_name = name.split("::")
-    return getattr(getattr(torch.ops, namespace), own_name).default(*arguments, **keywords)
+def _traced(number: int, /, *arguments: Any, **keywords: Any) -> Any:
+    """An op that is defined again has a new number, so the graphs of the old one do not serve."""
+    return _ops[number](*arguments, **keywords)
 
 
 # PyTorch caches a traced backward pass on disk by the op's name, and would serve it after the user
@@ -42,7 +43,14 @@ def _outline_of(kernel: object) -> Outlined:
             f"the parameters of {kernel._chooser.name} are not known. Take a kernel with no "
             "overloads from a file or a string, as in module.scale or module.scale[torch.half]"
         )
-    return kernel._chooser.kernels[0]
+    (outlined,), fixed = kernel._chooser.kernels, kernel._chooser.fixed_dtypes()
+    parameters = [
+        {**each, "scalar": fixed[each["deduces"]], "deduces": ""}
+        if each["deduces"] in fixed
+        else each
+        for each in outlined["parameters"]
+    ]
+    return {**outlined, "parameters": parameters}
 
 
 def _launches(
@@ -119,13 +127,15 @@ def _register(
 def _caller(
     name: str, declaration: Declaration, op: Any, eager: Callable[..., Any], policy: str
 ) -> Callable[..., Any]:
+    _ops.append(op)
+    number = len(_ops) - 1
     signature = declaration.signature()
     count = len(declaration.arguments)
     tensors = [(at, item) for at, item in enumerate(declaration.arguments) if item.kind == "Tensor"]
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         if needs_dispatcher():
-            return _traced(name, *arguments, **keywords)
+            return _traced(number, *arguments, **keywords)
         if keywords or len(arguments) != count:
             bound = signature.bind(*arguments, **keywords)
             bound.apply_defaults()
@@ -143,6 +153,7 @@ def _caller(
 
     call.__name__ = call.__qualname__ = name.split("::")[1]
     call.__signature__ = signature  # type: ignore[attr-defined]
+    call._results = [item.name for item in declaration.results]  # type: ignore[attr-defined]
     return call
 
 
@@ -166,13 +177,7 @@ def custom_op(
     parameters name. ``backward`` takes arguments, results and gradients such as ``grad_y`` by name.
     The settings from ``grid`` on are for kernels that are not tuned.
     """
-    given = {
-        "grid": grid,
-        "block": block,
-        "shared_bytes": shared_bytes,
-        "cluster": cluster,
-        "cooperative": cooperative,
-    }
+    given = settings_of(grid, block, shared_bytes, cluster, cooperative)
     settings = {setting: value for setting, value in given.items() if value is not None}
     try:
         if not re.fullmatch(r"(?!opforge::)[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):

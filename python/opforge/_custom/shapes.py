@@ -6,6 +6,7 @@ from typing import Any
 
 from opforge._custom.declaration import Declaration, Item
 from opforge._formulas import Formula
+from opforge._torch_versions import are_equal
 
 Shape = Sequence[Any]
 
@@ -44,7 +45,8 @@ class Sizes:
                 self.values[name] = size // max(factor, 1)
                 self._sources[name] = f" because {item.name} is {list(shape)}"
             known = self._axes.setdefault(name, axes) if is_many else axes
-            if axes != known or size != factor * self.values.get(name, 1):
+            pairs = [*zip(axes, known, strict=False), (size, factor * self.values.get(name, 1))]
+            if len(axes) != len(known) or not all(are_equal(*pair) for pair in pairs):
                 value = list(known) if is_many else self.values.get(name)
                 raise ValueError(
                     wanted + (f", where {name} is {value}{self._sources[name]}" if name else "")

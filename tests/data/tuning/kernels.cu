@@ -52,3 +52,39 @@ __global__ void count_up(Column column, int* notes) {
 __global__ void clear_all(float* const* table) {
   *table[threadIdx.x] = 0;
 }
+
+template <int Delay>
+__global__ void count_both(int* even, int* odd) {
+  dawdle(Delay);
+  ++even[2 * threadIdx.x];
+  ++odd[2 * threadIdx.x];
+}
+
+struct alignas(64) TensorMap {
+  char bytes[128];
+};
+
+__device__ void add_ones(const TensorMap& map) {
+  __shared__ alignas(128) int ones[32];
+  ones[threadIdx.x] = 1;
+  asm volatile("fence.proxy.async;" ::: "memory");
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    asm volatile(
+        "cp.reduce.async.bulk.tensor.1d.global.shared::cta.add.bulk_group [%0, {%1}], [%2];"
+        "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::"l"(&map),
+        "r"(0), "r"(unsigned(__cvta_generic_to_shared(ones))) : "memory");
+  }
+}
+
+template <int Delay>
+__global__ void add_by_map_alone(const __grid_constant__ TensorMap map) {
+  dawdle(Delay);
+  add_ones(map);
+}
+
+template <int Delay>
+__global__ void add_by_map(const __grid_constant__ TensorMap map, int* total) {
+  dawdle(Delay);
+  add_ones(map);
+}
