@@ -7,6 +7,7 @@
 #include "builder/service/stored_tunings.hpp"
 #include "builder/tune/search.hpp"
 #include "builder/tune/stand.hpp"
+#include "support/environment.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "support/shared_library.hpp"
@@ -22,12 +23,15 @@ bool is_capturing(int device, Stream stream) {
          status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-/// Under compute-sanitizer or Nsight Compute, times say nothing of a real run.
+/// Under compute-sanitizer or Nsight Compute, times say nothing of a real run. And the sanitizer
+/// may crash when it follows so many helpers.
 bool is_instrumented() {
-  return std::ranges::any_of(loaded_libraries(), [](const Path& path) {
-    const std::string name = path.filename();
-    return name.starts_with("libsanitizer-collection") || name.starts_with("libcuda-injection");
-  });
+  return !environment_flag("OPFORGE_TEST_TUNE_ANYWAY", false) &&
+         std::ranges::any_of(loaded_libraries(), [](const Path& path) {
+           const std::string name = path.filename();
+           return name.starts_with("libsanitizer-collection") ||
+                  name.starts_with("libcuda-injection");
+         });
 }
 
 /// Throws unless the plan's names are the kernel's.
@@ -125,8 +129,10 @@ std::size_t Tuner::choose(int device, Stream stream, const TuningKey& key,
       return settled_.insert(place, winner);
     }
     if (may_tune) {
-      note_once("a tool is slowing the kernels, so the results of tuning are not stored.");
-      return settled_.insert(place, winner_in(tune(), task.allowed, device));
+      note_once(
+          formatted("{} has no stored choice, and nothing is tuned under NVIDIA's tools. It takes "
+                    "its default.",
+                    title));
     }
     log_debug("{} has no stored choice, and takes the default", title);
   } catch (const NoRoom& lack) {

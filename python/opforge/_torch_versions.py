@@ -44,10 +44,10 @@ def needs_dispatcher() -> bool:
     return is_compiling() or _dispatch_modes() > 0
 
 
-def needs_autograd() -> bool:
+def needs_autograd(may_require_grad: bool = True) -> bool:
     """Whether autograd may follow a call now. torch.jit.trace sees a call only through it, too."""
     return (
-        torch.is_grad_enabled()
+        (may_require_grad and torch.is_grad_enabled())
         or forward_ad._current_level >= 0
         or _is_transforming()
         or _is_jit_tracing()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -149,7 +150,7 @@ def sanitized(gpu, *command, **env):
     sanitizer = shutil.which("compute-sanitizer")
     if sanitizer is None:
         pytest.skip("compute-sanitizer is not on PATH")
-    process = gpu.start(sanitizer, *command, OPFORGE_LINE_INFO=1, **env)
+    process = gpu.start(sanitizer, *command, stderr=subprocess.STDOUT, OPFORGE_LINE_INFO=1, **env)
     return process.communicate()[0]
 
 
@@ -160,11 +161,19 @@ def test_compute_sanitizer_names_the_users_files_and_lines(gpu, faulty, target):
     assert "pair.cu:5" in report
 
 
-def test_what_is_tuned_under_compute_sanitizer_is_not_stored(gpu):
-    report = sanitized(gpu, BUILD / "tests/gpu_tests", "--gtest_filter=Tuning.*")
-    assert "PASSED  ] 3 tests" in report
-    assert "ERROR SUMMARY: 0 errors" in report
+def test_nothing_is_tuned_under_compute_sanitizer(gpu):
+    report = sanitized(gpu, BUILD / "tests/gpu_tests", "--gtest_filter=Tuning.AReference*")
+    assert "nothing is tuned under NVIDIA's tools" in report
     assert gpu.json("tuned")["tunings"] == []
+
+
+def test_the_trials_pass_compute_sanitizer(gpu):
+    command = (BUILD / "tests/gpu_tests", "--gtest_filter=Tuning.AReference*")
+    report = sanitized(
+        gpu, "--target-processes", "application-only", *command, OPFORGE_TEST_TUNE_ANYWAY=1
+    )
+    assert "PASSED  ] 1 test" in report
+    assert "ERROR SUMMARY: 0 errors" in report
 
 
 @pytest.mark.parametrize(("function", "line"), [("by_nvrtc", 2), ("by_clang", 9)])

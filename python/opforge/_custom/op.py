@@ -17,7 +17,7 @@ from opforge._formulas import Formula
 from opforge._import_hook import when_imported
 from opforge._module import Kernel
 from opforge._templates import Outlined
-from opforge._torch_versions import COMPILER, needs_dispatcher, unregister
+from opforge._torch_versions import COMPILER, needs_autograd, needs_dispatcher, unregister
 from opforge._tuning import TunedKernel, settings_of
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -93,7 +93,7 @@ def _register(
     gradients: Gradients | None,
     policy: str,
 ) -> tuple[Any, Callable[..., Any]]:
-    """Return the op, and the way round the dispatcher."""
+    """Return the op, and the way round the dispatcher that autograd follows."""
     namespace, own_name = name.split("::")
     if name in _libraries:
         unregister(_libraries.pop(name))
@@ -104,7 +104,7 @@ def _register(
         op = Traceable(eager, definition).op
     else:
         count = len(declaration.results)
-        eager = differentiable = Differentiable(
+        differentiable = Differentiable(
             eager,
             gradients.remember,
             gradients.gradients,
@@ -112,7 +112,7 @@ def _register(
             count=count,
             definition=definition,
         )
-        op = differentiable.plain.op
+        op, eager = differentiable.plain.op, differentiable.way(is_eager=True)
 
     def under_autocast(*arguments: Any) -> Any:
         cast = casts.cast(declaration, policy, arguments)
@@ -125,7 +125,12 @@ def _register(
 
 
 def _caller(
-    name: str, declaration: Declaration, op: Any, eager: Callable[..., Any], policy: str
+    name: str,
+    declaration: Declaration,
+    op: Any,
+    followed: Callable[..., Any],
+    plain: Callable[..., Any],
+    policy: str,
 ) -> Callable[..., Any]:
     _ops.append(op)
     number = len(_ops) - 1
@@ -140,16 +145,19 @@ def _caller(
             bound = signature.bind(*arguments, **keywords)
             bound.apply_defaults()
             arguments = bound.args
+        requires_grad = False
         for at, item in tensors:
             tensor = arguments[at]
-            if type(tensor) in _PLAIN or (tensor is None and item.optional):
-                continue
-            if not isinstance(tensor, Tensor):
+            if type(tensor) in _PLAIN:
+                requires_grad |= tensor.requires_grad
+            elif isinstance(tensor, Tensor):
+                return op(*arguments)
+            elif tensor is not None or not item.optional:
                 raise TypeError(f"{item.name} must be a tensor, not {type(tensor).__name__}")
-            return op(*arguments)
+        way = followed if needs_autograd(requires_grad) else plain
         if torch.is_autocast_enabled():
-            return eager(*casts.cast(declaration, policy, arguments))
-        return eager(*arguments)
+            return way(*casts.cast(declaration, policy, arguments))
+        return way(*arguments)
 
     call.__name__ = call.__qualname__ = name.split("::")[1]
     call.__signature__ = signature  # type: ignore[attr-defined]
@@ -196,4 +204,4 @@ def custom_op(
     except (TypeError, ValueError) as error:
         raise type(error)(f"cannot define {name}: {error}") from None
     op, eager = _register(name, declaration, launches, gradients, autocast)
-    return _caller(name, declaration, op, eager, autocast)
+    return _caller(name, declaration, op, eager, launches.run, autocast)
