@@ -142,9 +142,9 @@ void Outputs::ask_reference(detail::TuningSubject& subject) {
     }
   }
   run_afresh({}, [&] {
-    stand_.finish(stand_.stream(), "the work before the tuning");
+    Stand::finish(stand_.stream(), "the work before the tuning");
     const auto filled = subject.run_reference(names);
-    stand_.finish(filled.stream, "the reference");
+    Stand::finish(filled.stream, "the reference");
     names = filled.names;
   });
   for (Output& output : outputs_) {

@@ -149,9 +149,9 @@ class Search {
       if (!own.artifact) {
         throw Error(own.error.value_or(Error(ErrorCode::io, "the tuner's kernel was not built")));
       }
-      outputs_.emplace(stand_.emplace(std::move(*own.artifact), task_.device, task_.stream),
-                       space_.plan());
-      stand_->finish(task_.stream, "the work before the tuning");
+      stand_ = std::make_unique<Stand>(std::move(*own.artifact), task_.device, task_.stream);
+      outputs_ = std::make_unique<Outputs>(*stand_, space_.plan());
+      Stand::finish(task_.stream, "the work before the tuning");
     }
     for (const auto& [candidate, code] : batch) {
       if ((code->artifact || code->error) && (best_ == 0 || is_within(trying_share))) {
@@ -163,8 +163,8 @@ class Search {
     }
   }
 
-  /// False if the GPU cannot take it.
-  bool load(Code& code) const {
+  /// Afterwards it has a kernel or an error.
+  void load(Code& code) const {
     try {
       if (code.artifact && !code.kernel && !code.error) {
         auto kernel =
@@ -175,7 +175,6 @@ class Search {
     } catch (const Error& error) {
       code.error = error;
     }
-    return code.kernel != nullptr;
   }
 
   static void launch(const Entry& entry) {
@@ -183,8 +182,9 @@ class Search {
   }
 
   void try_out(Entry& entry) {
-    if (!load(*entry.code)) {
-      entry.reason = reason_in(*entry.code->error);
+    load(*entry.code);
+    if (const std::optional<Error>& error = entry.code->error) {
+      entry.reason = reason_in(*error);
       return;
     }
     const Artifact& artifact = entry.code->kernel->artifact();
@@ -204,7 +204,7 @@ class Search {
       } catch (const Error& error) {
         throw Refusal{reason_in(error)};
       }
-      stand_->finish(task_.stream, name_of(entry));
+      Stand::finish(task_.stream, name_of(entry));
     };
     try {
       entry.reason = outputs_->judge(artifact.parameters, run, task_.subject);
@@ -306,8 +306,8 @@ class Search {
   std::deque<Entry> entries_;
   /// The least time so far, or 0.
   double best_ = 0;
-  std::optional<Stand> stand_;
-  std::optional<Outputs> outputs_;
+  std::unique_ptr<Stand> stand_;
+  std::unique_ptr<Outputs> outputs_;
   std::mutex progress_mutex_;
   Stopwatch since_progress_;
 };

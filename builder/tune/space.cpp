@@ -98,7 +98,7 @@ std::vector<std::pair<std::string, std::string>> Space::choice(std::size_t candi
 std::string Space::kernel_name(std::size_t candidate) const {
   std::string name = plan_.kernel;
   for (const auto& [axis, value] : choice(candidate)) {
-    name = replace_all(name, "{" + axis + "}", value);
+    name = replace_all(name, formatted("{{{}}}", axis), value);
   }
   return name;
 }

@@ -35,7 +35,7 @@ class Stand {
   void fill(const void* destination, unsigned char value, std::size_t bytes) const;
   /// Waits for the work on a stream. Ctrl-C ends the wait. A fault throws, with `what` as its
   /// cause.
-  void finish(Stream stream, std::string_view what);
+  static void finish(Stream stream, std::string_view what);
 
   /// These run the task, and wait for its answer.
   tune::Verdict compare(tune::Task task);

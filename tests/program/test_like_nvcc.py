@@ -394,7 +394,8 @@ def test_check_says_when_it_compiled_no_kernel(box):
     assert (line, message.startswith("no instance of fill")) == (2, True)
     assert "sm_90: no kernel was compiled" in box.run("check", path, "--arch", "9.0").stdout
     named = box.run("check", path, "--arch", "9.0", "--kernel", "fill<int>").stdout
-    assert named.endswith("sm_90: builds (1 kernel)\n")
+    assert "sm_90: builds (1 kernel)\n" in named
+    assert "note" not in named
 
 
 @pytest.mark.parametrize("version", ["12.8", "newest"])

@@ -194,7 +194,7 @@ def test_one_compiled_graph_serves_every_size(place):
     affine = define_affine()
     function = compiled(lambda *given: affine(*given)[0] + 0, place, dynamic=True)
     assert_agrees_with_gradients(function, inputs(place, 2, 3, 40))
-    with torch.compiler.set_stance("fail_on_recompile"):
+    with torch._dynamo.config.patch(error_on_recompile=True):
         assert_agrees_with_gradients(function, inputs(place, 5, 7, 24))
 
 
