@@ -202,7 +202,7 @@ void add_check_command(CLI::App& app, Invocation& invocation) {
       .add_option("--block", flags->usage.block_threads,
                   "Threads in a block, for occupancy (default: its launch bounds, else 256)")
       ->type_name("N")
-      ->check(CLI::Range(1, 1024));
+      ->check(CLI::Range(1, largest_block));
   command
       .add_option("--shared-bytes", flags->usage.dynamic_shared_bytes,
                   "Dynamic shared memory of a block, for occupancy")

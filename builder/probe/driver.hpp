@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <bit>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -93,6 +94,10 @@ struct Driver {
  private:
   [[noreturn]] void fail_with(CUresult result, std::string_view action) const;
 };
+
+inline CUdeviceptr address_of(const void* pointer) {
+  return std::bit_cast<CUdeviceptr>(pointer);
+}
 
 /// The driver, with CUDA started in this process. Throws `no_device` with a cause and a remedy.
 const Driver& driver();

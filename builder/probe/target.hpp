@@ -47,6 +47,9 @@ Strings feature_names(const Features& features);
 inline constexpr std::array known_sms = {35, 37, 50, 52, 53, 60,  61,  62,  70,  72,  75,  80,
                                          86, 87, 88, 89, 90, 100, 101, 103, 107, 110, 120, 121};
 
+/// The most threads that a block can have, on any of them.
+inline constexpr int largest_block = 1024;
+
 /// What a compile produces code for.
 struct Target {
   enum class Scope : std::uint8_t {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "support/pieces.hpp"
+
 namespace opforge::internal {
 namespace {
 
@@ -24,28 +26,24 @@ constexpr auto multiprocessors = std::to_array<Multiprocessor>({
 });
 
 constexpr int warp_threads = 32;
-constexpr int largest_block = 1024;
 constexpr int unlimited = 1 << 20;
-
-int rounded_up(int value, int step) {
-  return (value + step - 1) / step * step;
-}
 
 /// The registers are split among the schedulers, and a warp takes all of its own from one.
 int blocks_by_registers(int registers, int warps, int sm) {
   constexpr int all = 65536;
   const int schedulers = sm == 60 ? 2 : 4;
-  const int of_warp = rounded_up(std::max(registers, 1) * warp_threads, 256);
+  const std::int64_t of_warp = rounded_up(std::int64_t{warp_threads} * std::max(registers, 1), 256);
   const int most_of_block = sm == 53 || sm == 62 ? all / 2 : all;
   if (of_warp * rounded_up(warps, 4) > most_of_block) {
     return 0;
   }
-  return all / schedulers / of_warp * schedulers / warps;
+  return static_cast<int>(all / schedulers / of_warp * schedulers / warps);
 }
 
 int blocks_by_shared_memory(int bytes, const Multiprocessor& limits) {
   // From sm_80 on, CUDA takes 1 KiB for each block.
-  const int taken = limits.sm >= 80 ? rounded_up(bytes + 1024, 128) : rounded_up(bytes, 256);
+  const auto taken =
+      static_cast<int>(limits.sm >= 80 ? rounded_up(bytes + 1024, 128) : rounded_up(bytes, 256));
   if (limits.sm < 70 && taken > 48 * 1024) {
     return 0;
   }
@@ -60,7 +58,7 @@ std::optional<Occupancy> occupancy_of(const Resources& kernel, int sm, int block
   if (limits == multiprocessors.end()) {
     return std::nullopt;
   }
-  const int warps = rounded_up(block_threads, warp_threads) / warp_threads;
+  const auto warps = static_cast<int>(pieces(block_threads, warp_threads));
   const bool fits = block_threads <= (kernel.max_threads > 0 ? kernel.max_threads : largest_block);
   Occupancy least = std::ranges::min(
       {Occupancy{.blocks = fits ? limits->warps / warps : 0, .limit = "threads"},

@@ -16,7 +16,6 @@ namespace opforge::internal {
 namespace {
 
 constexpr std::int64_t largest_extent = std::numeric_limits<int>::max();
-constexpr int largest_block = 1024;
 constexpr int first_sm_with_clusters = 90;
 constexpr int largest_portable_cluster = 8;
 

@@ -1,6 +1,5 @@
 #include "builder/runtime/variables.hpp"
 
-#include <bit>
 #include <utility>
 
 #include "builder/runtime/capture.hpp"
@@ -9,10 +8,6 @@
 
 namespace opforge::internal {
 namespace {
-
-CUdeviceptr address_of(const void* pointer) {
-  return std::bit_cast<CUdeviceptr>(pointer);
-}
 
 std::string copying(const std::string& name) {
   return formatted("copy the variable '{}'", name);

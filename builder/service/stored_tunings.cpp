@@ -32,6 +32,12 @@ std::optional<std::string> from_remote(Resolver& resolver, const Digest& key) {
   return bytes;
 }
 
+/// What takes the place of anything that the cache holds.
+std::optional<std::string> from_outside(Resolver& resolver, const Digest& key) {
+  auto bytes = from_bundles(resolver, key);
+  return bytes ? bytes : from_remote(resolver, key);
+}
+
 void add_tunings(const BlobFolder& blobs, const Path& folder, std::vector<StoredTuning>& all) {
   for (const BlobFile& file : blobs.files()) {
     try {
@@ -47,15 +53,13 @@ void add_tunings(const BlobFolder& blobs, const Path& folder, std::vector<Stored
 }  // namespace
 
 std::optional<std::string> find_tuning(Resolver& resolver, const Digest& key) {
-  auto bytes = from_bundles(resolver, key);
-  bytes = bytes ? bytes : from_remote(resolver, key);
+  auto bytes = from_outside(resolver, key);
   return bytes ? bytes : from_cache(resolver.cache(), key);
 }
 
 std::string find_or_tune(Resolver& resolver, const Digest& key,
                          const std::function<std::string()>& tune) {
-  auto bytes = from_bundles(resolver, key);
-  if (bytes = bytes ? bytes : from_remote(resolver, key); bytes) {
+  if (auto bytes = from_outside(resolver, key)) {
     return std::move(*bytes);
   }
   Cache& cache = resolver.cache();

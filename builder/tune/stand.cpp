@@ -1,7 +1,6 @@
 #include "builder/tune/stand.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "builder/runtime/device_scope.hpp"
 #include "support/error.hpp"
@@ -14,10 +13,6 @@ using tune::Task;
 
 constexpr std::size_t most_samples = 4096;
 constexpr std::string_view action = "tune a kernel";
-
-CUdeviceptr address_of(const void* pointer) {
-  return std::bit_cast<CUdeviceptr>(pointer);
-}
 
 /// Reading this much also takes longer than the host needs to queue the launch that follows, so
 /// the host's speed is in no measurement.

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "ops/host/checks.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include "ops/attention/pass_arguments.hpp"
 #include "ops/attention/tensor_maps.hpp"
 #include "ops/attention/validation.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ops/attention/block_layout.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

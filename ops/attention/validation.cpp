@@ -7,7 +7,7 @@
 #include "ops/attention/block_layout.hpp"
 #include "ops/host/checks.hpp"
 #include "ops/host/dtypes.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

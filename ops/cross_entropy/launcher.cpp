@@ -6,7 +6,7 @@
 #include "ops/cross_entropy/arguments.hpp"
 #include "ops/host/checks.hpp"
 #include "ops/host/gemm.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

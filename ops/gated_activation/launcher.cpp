@@ -5,7 +5,7 @@
 
 #include "ops/gated_activation/arguments.hpp"
 #include "ops/host/checks.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -11,10 +11,6 @@ namespace {
 /// One launch must be able to hold all of a tensor's tiles.
 constexpr std::int64_t largest_count = std::int64_t{1} << 40;
 
-std::uintptr_t address_of(const void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer);
-}
-
 }  // namespace
 
 // Each test of a number is one that a NaN fails.

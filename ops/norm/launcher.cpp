@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "ops/host/checks.hpp"
-#include "ops/host/pieces.hpp"
 #include "ops/norm/arguments.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

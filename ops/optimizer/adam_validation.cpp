@@ -3,7 +3,7 @@
 #include <array>
 
 #include "ops/host/dtypes.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

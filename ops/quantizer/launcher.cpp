@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "builder/probe/driver.hpp"
-#include "ops/host/pieces.hpp"
 #include "ops/quantizer/arguments.hpp"
 #include "support/format.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

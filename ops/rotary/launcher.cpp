@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "ops/host/checks.hpp"
-#include "ops/host/pieces.hpp"
 #include "ops/rotary/arguments.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/sparse_attn/block_launcher.hpp"
 
-#include "ops/host/pieces.hpp"
 #include "support/format.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

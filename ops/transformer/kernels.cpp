@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "ops/host/dtypes.hpp"
-#include "ops/host/pieces.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <span>
 
-#include "ops/host/pieces.hpp"
 #include "ops/transformer_inference/step_plan.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 

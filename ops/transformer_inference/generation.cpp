@@ -1,7 +1,6 @@
 #include "ops/transformer_inference/generation.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "ops/transformer_inference/validation.hpp"
 #include "support/waiting.hpp"
@@ -10,10 +9,6 @@ namespace opforge::internal {
 namespace {
 
 using decoder::Phase;
-
-CUdeviceptr address_of(const void* pointer) {
-  return std::bit_cast<CUdeviceptr>(pointer);
-}
 
 void fill(void* words, std::size_t count, std::int64_t value, Stream stream) {
   driver().check(

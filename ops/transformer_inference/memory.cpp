@@ -5,9 +5,9 @@
 
 #include "ops/attention/launcher.hpp"
 #include "ops/host/gemm.hpp"
-#include "ops/host/pieces.hpp"
 #include "ops/transformer_inference/arguments.hpp"
 #include "ops/transformer_inference/validation.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

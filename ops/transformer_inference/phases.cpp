@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/host/pieces.hpp"
 #include "ops/transformer_inference/validation.hpp"
+#include "support/pieces.hpp"
 
 namespace opforge::internal {
 namespace {

@@ -114,7 +114,8 @@ class Subject final : public detail::TuningSubject {
     Invocation made{.arguments = {block.data(), nullptr, arguments_.size()}};
     tuned_.formulas_of(candidate).apply(arguments_, made.config);
     for (const python::Array& array : arrays) {
-      made.arrays.push_back({array.extent().data(), array.extent().size(), array.type.scalar});
+      const std::span extent = array.extent();
+      made.arrays.push_back({extent.data(), extent.size(), array.type.scalar});
     }
     return made;
   }

@@ -122,7 +122,12 @@ class Declaration:
         named = [each.name for item in self.tensors for each in item.shape or () if each.name]
         self.sizes = list(dict.fromkeys([*self.integers, *named]))
         """Those that a call's arguments give."""
+        self.changed = [item.name for item in self.tensors if item.is_changed]
         self._check(sizes)
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.signature = inspect.Signature(
+            [inspect.Parameter(item.name, kind, default=item.default) for item in self.arguments]
+        )
 
     def schema(self) -> str:
         arguments = []
@@ -131,12 +136,6 @@ class Declaration:
             default = "" if item.default is NO_DEFAULT else f"={item.default!r}"
             arguments.append(f"{kind} {item.name}{default}")
         return f"({', '.join(arguments)}) -> ({', '.join(['Tensor'] * len(self.results))})"
-
-    def signature(self) -> inspect.Signature:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return inspect.Signature(
-            [inspect.Parameter(item.name, kind, default=item.default) for item in self.arguments]
-        )
 
     def _complete(self, item: Item, asked_for: Collection[str]) -> None:
         is_made = any(item is each for each in self.made)
@@ -186,7 +185,7 @@ class Declaration:
         required = [item for item in self.tensors if not item.optional]
         if not required:
             raise ValueError("it needs a tensor argument that is not optional, to know its device")
-        if not self.results and not any(item.is_changed for item in self.tensors):
+        if not self.results and not self.changed:
             raise ValueError("it has no result, and changes no argument")
         always = {*self.integers, *(each.name for item in required for each in item.shape or ())}
         many = {each.name for item in required for each in item.shape or () if each.is_many}

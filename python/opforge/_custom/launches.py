@@ -75,7 +75,7 @@ class Launches:
         self._names = [item.name for item in declaration.arguments]
         self._defaults = tuple(item.default for item in declaration.arguments)
         self._lead = next(item.name for item in declaration.tensors if not item.optional)
-        self._changed = [item.name for item in declaration.tensors if item.is_changed]
+        self._changed = declaration.changed
         self._strict = [item for item in declaration.tensors if item.is_strict]
         self._sizes = functools.partial(Sizes, declaration, formulas)
         self._known_sizes = functools.lru_cache(256)(self._sizes)

@@ -134,7 +134,7 @@ def _caller(
 ) -> Callable[..., Any]:
     _ops.append(op)
     number = len(_ops) - 1
-    signature = declaration.signature()
+    signature = declaration.signature
     count = len(declaration.arguments)
     tensors = [(at, item) for at, item in enumerate(declaration.arguments) if item.kind == "Tensor"]
 
@@ -193,8 +193,7 @@ def custom_op(
         if autocast not in casts.POLICIES:
             raise ValueError(f"autocast must be one of {casts.POLICIES}, and is {autocast!r}")
         declaration, launches = _launches(name, signature, kernels, sizes or {}, settings)
-        declaration.signature()
-        changed = [item.name for item in declaration.tensors if item.is_changed]
+        changed = declaration.changed
         if changed and backward is not None:
             raise ValueError(
                 f"it cannot have a backward, since it changes '{changed[0]}' in place. If the "
