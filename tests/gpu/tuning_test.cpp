@@ -57,6 +57,25 @@ TEST_F(Tuning, AReferenceRulesOutAWrongDefault) {
   EXPECT_THAT(from_gpu<float>(y, count), Each(0));
 }
 
+TEST_F(Tuning, AMacroIsAnAxisAndScratchIsNotCompared) {
+  const Op op = Builder().compile({"wait", "// " + random_name() + R"(
+    __global__ void wait(int* count, int* note) {
+      for (const long long start = clock64(); clock64() - start < CYCLES;) {}
+      ++*count;
+      *note = CYCLES;
+    })"});
+  const auto launch = [](const Choice& choice) {
+    EXPECT_EQ(choice.text("CYCLES"), std::to_string(choice["CYCLES"]));
+    return Launch{};
+  };
+  const TunedKernel tuned(
+      op, "wait", {.defines = {{"CYCLES", {90'000, 10}}}, .launch = launch, .scratch = {"note"}});
+  const DeviceBuffer buffer = on_gpu(std::vector<int>{5, 0});
+  auto* both = buffer.data<int>();
+  tuned.launch({.outputs = {{both, 1}, {both + 1, 1}}}, both, both + 1);
+  EXPECT_THAT(from_gpu<int>(buffer, 2), ElementsAre(6, 10));
+}
+
 TEST_F(Tuning, AMistakeIsNamedAndLaunchesNothing) {
   const DeviceBuffer buffer = on_gpu(std::vector<float>(count, 1));
   auto* x = buffer.data<float>();

@@ -135,6 +135,19 @@ def test_a_node_with_no_nvrtc_gets_every_op_from_a_worker(gpu, cluster):
     assert (stats["compiles"], stats["fetched"]) == (0, worker.log().count(" compiled "))
 
 
+def test_a_candidate_that_faults_is_named_and_nothing_is_stored(gpu):
+    script = """if True:
+        import opforge, torch
+        module = opforge.compile("template <int Far> __global__ void k(int* x) { x[Far] = 1; }")
+        tuned = opforge.autotune(module.k, {"Far": [0, 1 << 30]}, grid=1, block=1)
+        tuned(torch.zeros(1, dtype=torch.int32, device="cuda"))"""
+    result = gpu.execute(
+        sys.executable, "-c", script, status=1, PYTHONPATH=os.pathsep.join(sys.path)
+    )
+    assert "with Far=1073741824 failed on the GPU" in result.stderr
+    assert gpu.json("tuned")["tunings"] == []
+
+
 def test_the_tutorial_tunes_trains_and_runs_from_its_bundle(gpu, sm):
     gpu.env |= {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONPYCACHEPREFIX": sys.pycache_prefix}
     run = (sys.executable, ROOT / "examples/softmax.py")

@@ -197,6 +197,14 @@ def test_cupys_arrays_and_reference_work(module):
         assert y.tolist() == [2] * 100
 
 
+def test_cupys_strided_arrays_are_restored(module):
+    cupy = pytest.importorskip("cupy")
+    matrix = cupy.zeros((32, 2), cupy.int32)
+    tuned = opforge.autotune(module.count_up, DELAYS, grid=1, block=32)
+    tuned({"data": matrix[::-1, 1], "stride": -2}, None, strided=True)
+    assert matrix.tolist() == [[0, 1]] * 32
+
+
 def test_a_full_gpu_runs_the_default(module, capfd):
     tuned = opforge.autotune(module.twice, DELAYS | {"Flaw": [0]}, **SMALL)
     y = torch.empty(torch.cuda.mem_get_info()[0] // 6, device="cuda")
