@@ -185,6 +185,17 @@ Strings names_of(const NvrtcJob& job) {
   return job.kind == NvrtcJob::Kind::extension ? split(job.entry, "\n") : Strings{job.entry};
 }
 
+/// NVRTC 12 numbers each call in a comment, and goes on counting from one compile to the next.
+std::string without_call_numbers(std::string_view ptx) {
+  std::string kept;
+  for (auto at = ptx.find(" // callseq "); at != std::string_view::npos;
+       at = ptx.find(" // callseq ")) {
+    kept += ptx.substr(0, at);
+    ptx.remove_prefix(std::min(ptx.size(), ptx.find('\n', at)));
+  }
+  return kept.append(ptx);
+}
+
 /// ptxas knows only the lines of the PTX. A second compile, with line information, gives the
 /// user's.
 std::string log_with_source_lines(const Nvrtc& nvrtc, const NvrtcJob& job) {
@@ -307,7 +318,7 @@ Artifact run_nvrtc(const NvrtcJob& job, std::string* log) {
   if (log != nullptr) {
     *log = program.log();
   }
-  artifact.image = job.target.is_ptx() ? ptx : program.cubin();
+  artifact.image = job.target.is_ptx() ? without_call_numbers(ptx) : program.cubin();
   return artifact;
 }
 

@@ -87,6 +87,19 @@ void run() { many<3><<<1, 1>>>(0); }
     assert contents_of(box.folder / "one") == contents_of(box.folder / "two")
 
 
+def test_ptx_does_not_depend_on_what_its_helper_compiled_before(box, nvrtc12):
+    box.env["OPFORGE_NVRTC"] = nvrtc12
+    file = box.file("""
+__device__ __noinline__ float twice(float x) { return 2 * x; }
+__global__ void first(float* a) { *a = twice(*a); }
+__global__ void second(float* a) { *a = twice(a[1]); }
+""")
+    for name, other in (("first", "second"), ("second", "first")):
+        command = ("build", file, "--kernel", name, "--kernel", other, "--arch", "compute_80")
+        box.run(*command, "-j1", "--output", name, OPFORGE_CACHE_DIR=f"{name}-cache")
+    assert contents_of(box.folder / "first") == contents_of(box.folder / "second")
+
+
 def test_a_miss_is_recorded_and_a_compile_error_is_not(box):
     box.fake_gpus("80")
     box.execute(USE_OP, "adam", OPFORGE_RECORD="record", OPFORGE_JIT=0, status=1)
